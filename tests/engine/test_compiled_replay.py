@@ -1,13 +1,14 @@
 """Holds the replay in C equal to the one in Python, which is held equal to torch."""
 
+import dataclasses
 import random
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from traincast.memory.allocator import Settings
-from traincast.memory.compiled_replay import CompiledTimeline
-from traincast.memory.replay import UNLIMITED, replay, replay_in_python
+from traincast.memory.compiled_replay import can_replay
+from traincast.memory.replay import UNLIMITED, block_bytes_in, replay, replay_in_python
 from traincast.memory.timeline import ALLOCATE, CHECK, EMPTY_CACHE, FREE, REUSE, Allocation, MemoryTimeline
 from traincast.trace import records
 from traincast.units import GIB, MIB
@@ -32,24 +33,37 @@ def timeline_by(chance, settings=()):
             events.append((REUSE, freed.pop(chance.randrange(len(freed)))))
         elif draw > 0.99:
             events.append((EMPTY_CACHE, 0))
-    return MemoryTimeline(allocations, events, settings, [])
+    return MemoryTimeline.of(allocations, events, settings, [])
 
 
 @given(st.randoms(use_true_random=True), st.floats(0.3, 1))
 def test_every_figure_is_the_same_in_any_room(chance, share):
     timeline = timeline_by(chance)
-    assert CompiledTimeline.of(timeline) is not None
+    assert can_replay(timeline)
     for limit_bytes in (UNLIMITED, int(share * replay(timeline, UNLIMITED, GIB).peak_reserved_bytes), -1):
-        assert replay(timeline, limit_bytes, GIB) == replay_in_python(timeline, limit_bytes, GIB)
+        expected, block_bytes = replay_in_python(timeline, limit_bytes, GIB)
+        found = replay(timeline, limit_bytes, GIB)  # which may be an earlier one's
+        assert dataclasses.replace(found, limit_bytes=limit_bytes) == expected
+        assert block_bytes_in(timeline, found).tolist() == block_bytes.tolist()
+
+
+@given(st.randoms(use_true_random=True), st.floats(0.3, 1))
+def test_a_replay_stands_for_every_limit_from_its_peak_to_its_least_refusal(chance, share):
+    timeline = timeline_by(chance)
+    first = replay(timeline, int(share * replay(timeline, UNLIMITED, GIB).peak_reserved_bytes), GIB)
+    for limit_bytes in (first.peak_reserved_bytes, first.refused_bytes - 1):
+        assert replay(timeline, limit_bytes, GIB) is first
+        assert replay_in_python(timeline, limit_bytes, GIB)[0] == dataclasses.replace(first, limit_bytes=limit_bytes)
+    assert first.refused_bytes == UNLIMITED or replay(timeline, first.refused_bytes, GIB) is not first
 
 
 def test_totals_that_differ_from_torchs_are_noticed():
     allocation = Allocation(1, 0, False, "", records.Site(0, "other", "", "", ""), "", 0)
     for reserved_bytes, matches in ((2 * MIB, True), (4 * MIB, False)):
         totals = records.Totals(0, 512, reserved_bytes, 512, reserved_bytes, 0, 0)
-        timeline = MemoryTimeline([allocation], [(ALLOCATE, 0), (CHECK, 0)], [], [totals])
+        timeline = MemoryTimeline.of([allocation], [(ALLOCATE, 0), (CHECK, 0)], [], [totals])
         assert replay(timeline, UNLIMITED, GIB).matches_torch is matches
 
 
 def test_other_settings_are_left_to_python():
-    assert CompiledTimeline.of(timeline_by(random.Random(0), [Settings(), Settings(expandable=True)])) is None
+    assert not can_replay(timeline_by(random.Random(0), [Settings(), Settings(expandable=True)]))

@@ -3,19 +3,19 @@
 import datetime
 import html
 import re
-from types import SimpleNamespace
 
 import pytest
 
 import traincast
 from traincast.hardware.catalogue import all_cards
 from traincast.memory.layers import summed_names
-from traincast.memory.timeline import Allocation
+from traincast.memory.timeline import Allocation, MemoryTimeline
 from traincast.report import blocks
 from traincast.report.formats import page
 from traincast.report.formats.markdown import as_markdown
 from traincast.results import Caveat
 from traincast.results.caveats import with_caveats
+from traincast.trace import records
 
 BERT = ["--shipped", "--workload", "bert"]
 
@@ -58,8 +58,9 @@ def test_backticks_become_code():
 
 def summed(weights):
     """The names that are left of modules which each hold a weight of the given size."""
-    allocations = [Allocation(size, 0, False, "parameters", None, name, 0) for name, size in weights.items()]
-    return set(summed_names(SimpleNamespace(allocations=allocations)).values())
+    site = records.Site(0, "other", "", "", "")
+    allocations = [Allocation(size, 0, False, "parameters", site, name, 0) for name, size in weights.items()]
+    return set(summed_names(MemoryTimeline.of(allocations, [])).values())
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from traincast.hardware.catalogue import find_card
 from traincast.jobs.shipped import archive
 from traincast.jobs.shipped.settings import SHIPPED
 from traincast.memory.timeline import ALLOCATE, FREE, REUSE, timeline_of
-from traincast.trace import column_sums, records
+from traincast.trace import column_sums
 from traincast.trace.scalable import Shape
 
 
@@ -33,7 +33,7 @@ def recorded(name, gpu, batch):
 def test_on_the_card_that_ran_it_gives_torchs_own_allocations(name, gpu, batch):
     process = recorded(name, gpu, batch)
     sized = column_sums.sized_for(process, find_card(gpu))
-    assert any(each.address < 0 for each in sized.all(records.Alloc))  # some were replaced
+    assert len(sized.tensors.sizes_bytes) > len(process.tensors.sizes_bytes)  # some were replaced
     assert sizes_in_order(sized) == sizes_in_order(process)
 
 

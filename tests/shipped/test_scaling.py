@@ -69,7 +69,7 @@ def test_any_batch_length_depth_and_number_of_steps_follow_from_three_small_runs
     scalable = ScalableRun.of(events, OWN, TWIN)
     course = course_of(run(shape, layers, 2 + more_steps))
     assert course_of(scalable.at(shape, more_steps)) == course
-    assert scalable.sizes_at(shape, more_steps) == [size_bytes for size_bytes, _, _ in course]
+    assert course_of(Process(scalable.at(shape, more_steps).text)) == course
 
 
 def test_only_the_shape_that_ran_is_not_called_extrapolated():

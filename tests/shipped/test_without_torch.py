@@ -15,6 +15,7 @@ from traincast.jobs.shipped.settings import DATA, SHIPPED, TABLES
 
 BARE_LAPTOP = """
 import json, os, signal, sys, types
+import numpy  # which knows that this is Linux, and so uses what is taken away below
 from click.testing import CliRunner
 
 for name in "torch torchvision timm transformers diffusers huggingface_hub bitsandbytes fcntl resource pty".split():

@@ -6,6 +6,7 @@ import importlib
 import os
 import pkgutil
 import sys
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import click
@@ -15,6 +16,7 @@ from traincast.masking import Secrets
 from traincast.report.printable import printable
 
 INTERRUPTED = 130
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 TYPED_WORDS = "traincast.typed_words"  # the key, in click's `meta`, of what followed the command's name
 
 
@@ -27,7 +29,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        with _one_blas_thread():
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
     def main(self, *arguments: Any, **options: Any) -> Any:
@@ -46,6 +49,18 @@ class _Commands(click.Group):
             _fail(Secrets(words).masked(printable(str(error))), error.exit_code)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
+
+
+@contextlib.contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """As numpy loads, it starts a busy thread for each core. We need none, but the user's commands may."""
+    is_ours = _BLAS_THREADS not in os.environ
+    os.environ.setdefault(_BLAS_THREADS, "1")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ[_BLAS_THREADS]
 
 
 def _open_closed_streams() -> None:

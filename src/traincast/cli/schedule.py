@@ -9,7 +9,6 @@ from traincast.cli._counts import count, duration, epochs, factors, hours
 from traincast.cli._job import TAKES_A_COMMAND, job_options
 from traincast.cli._output import Output, emit, output_options
 from traincast.commands.schedule import schedule
-from traincast.commands.schedule.experiment import Pair, equal_time
 from traincast.destinations import FileKind
 from traincast.errors import InputError
 from traincast.report.progress import progress
@@ -36,7 +35,7 @@ _NOT_FOR_EXPERIMENTS = {
 }
 
 
-def pairs(text: str) -> list[Pair]:
+def pairs(text: str) -> list[tuple[int, int]]:
     """Reads pairs such as `1x1,10,30 x 2`. A batch alone is not accumulated."""
     check_list(text)
     found = [factors(item) for item in re.findall(r"[^,;\s]+", re.sub(r"\s*([xX×*])\s*", r"\1", text))]
@@ -79,7 +78,7 @@ def pairs(text: str) -> list[Pair]:
 @job_options(default_timeout="10min")
 def command(
     output: Output,
-    experiment: list[Pair] | None,
+    experiment: list[tuple[int, int]] | None,
     gpu: str | None,
     csv_file: Path | None,
     **options: Any,
@@ -108,7 +107,7 @@ def command(
 
 
 def _experiment(
-    experiment: list[Pair], gpu: str | None, csv_file: Path | None, output: Output, options: dict[str, Any]
+    experiment: list[tuple[int, int]], gpu: str | None, csv_file: Path | None, output: Output, options: dict[str, Any]
 ) -> None:
     unsuited = [flag for name, flag in _NOT_FOR_EXPERIMENTS.items() if options.pop(name)]
     if options.pop("gpus") != 1:
@@ -119,6 +118,8 @@ def _experiment(
         raise InputError("--experiment needs a card and a time for each run, such as --gpu 3090 --hours 2.")
     if csv_file:
         _CSV.check(csv_file)
+    from traincast.commands.schedule.experiment import equal_time  # the rest of the command starts without numpy
+
     with progress():
         result = equal_time(pairs=experiment, gpu=gpu, **options)
     try:

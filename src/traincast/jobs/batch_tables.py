@@ -1,6 +1,7 @@
 """A job's memory and speed at each power of two of the batch, from which any card's answer can be read."""
 
 import bisect
+import functools
 from collections.abc import Sequence
 
 import msgspec
@@ -9,12 +10,11 @@ from traincast.hardware.card import Card
 from traincast.hardware.overhead import blas_workspace_bytes, context_bytes
 from traincast.memory import breakdown
 from traincast.memory.footprint import Footprint, Footprints
-from traincast.memory.timeline import MemoryTimeline, timeline_of
+from traincast.memory.timeline import NEVER_FREED, MemoryTimeline, timeline_of
 from traincast.timing.steady import steady_steps
 from traincast.timing.step import time_of
-from traincast.timing.work import work_of
+from traincast.timing.work import Schedule
 from traincast.trace import observed, records
-from traincast.trace.run import Process
 from traincast.trace.scalable import ScalableRun, Shape
 
 _MAX_BATCH = 1024
@@ -53,17 +53,20 @@ class Tabulator:
         self._run, self._run_on, self._extra_steps = run, run_on, extra_steps
         self._process = run.at(run.shape, extra_steps)
         self._timeline = timeline_of(self._process)
-        timed = (records.Op, records.Backward, records.Repeat)
+
+    @functools.cached_property
+    def _schedule(self) -> Schedule:
+        timed = {records.Op, records.Backward, records.Repeat}
         steps = [[each for each in step if type(each) in timed] for step in steady_steps(self._process)]
         operators = [[each for each in step if type(each) is not records.Backward] for step in steps]
-        self._steps = steps[-1:] if all(each == operators[-1] for each in operators) else steps
+        return Schedule(self._process, steps[-1:] if all(each == operators[-1] for each in operators) else steps)
 
     def table(self, cards: Sequence[Card], length: int = 1, host: str | None = None) -> BatchTable:
-        workspace_bytes = blas_workspace_bytes(self._run_on)
-        kept = (each for each in self._timeline.allocations if each.passes_lived is None)
-        workspaces = sum((each.category, each.size_bytes) == ("workspaces", workspace_bytes) for each in kept)
+        workspace_bytes, timeline = blas_workspace_bytes(self._run_on), self._timeline
+        kept = timeline.categories.are("workspaces") & (timeline.passes_lived == NEVER_FREED)
+        workspaces = timeline.sizes_bytes[kept].tolist().count(workspace_bytes)
         timeline, first = self._footprint(Shape(1, length))
-        category_bytes = breakdown.at_peak(timeline, first.replay).category_bytes
+        category_bytes = breakdown.category_bytes_at_peak(timeline, first.replay)
         category_bytes["workspaces"] -= min(category_bytes["workspaces"], workspaces * workspace_bytes)
         needs = [first.needed_bytes]
         while 2 ** len(needs) <= _MAX_BATCH and needs[-1] <= max(card.capacity_bytes for card in cards):
@@ -80,7 +83,7 @@ class Tabulator:
 
     def _footprint(self, shape: Shape) -> tuple[MemoryTimeline, Footprint]:
         """That in the least room that will do."""
-        timeline = self._timeline.resized(self._run.sizes_at(shape, self._extra_steps))
+        timeline = self._timeline.resized(self._run.at(shape, self._extra_steps).tensors.sizes_bytes)
         return timeline, Footprints(timeline, self._run_on.capacity_bytes).within(0, self._run_on.capacity_bytes)
 
     def _times(self, cards: Sequence[Card], needs: list[int], length: int, host: str | None) -> dict[str, list[int]]:
@@ -89,9 +92,7 @@ class Tabulator:
         passes = observed.accumulation_of(self._process)
         for row in range(len(needs)):
             if wanted := [card for card in cards if needs[max(0, row - 1)] <= card.capacity_bytes]:
-                at_batch = Process.of([self._process.backends])
-                at_batch.sites, at_batch.calls = self._process.sites, self._run.calls_at(Shape(2**row, length))
-                work = work_of(at_batch, self._steps)
+                work = self._schedule.work_in(self._run.at(Shape(2**row, length), self._extra_steps))
                 for card in wanted:
                     times[card.id].append(round(float(f"{1e6 * time_of(work, card, host).seconds / passes:.4g}")))
         return times

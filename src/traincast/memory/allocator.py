@@ -120,6 +120,7 @@ class Allocator:
     def __init__(self, limit_bytes: int, card_bytes: int) -> None:
         self.settings = Settings()
         self.reserved_bytes = self.peak_reserved_bytes = 0
+        self.refused_bytes = sys.maxsize  # the least that it asked to hold, and was refused
         self._limit_bytes = limit_bytes
         self._expandable_bytes = card_bytes + card_bytes // 8
         self._pools: dict[tuple[int, bool], _Pool] = collections.defaultdict(_Pool)
@@ -179,6 +180,7 @@ class Allocator:
 
     def _reserve(self, size: int) -> bool:
         if self.reserved_bytes + size > self._limit_bytes:
+            self.refused_bytes = min(self.refused_bytes, self.reserved_bytes + size)
             return False
         self.reserved_bytes += size
         self.peak_reserved_bytes = max(self.peak_reserved_bytes, self.reserved_bytes)

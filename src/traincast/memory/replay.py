@@ -1,15 +1,16 @@
 """Replays a timeline through the allocator's model, at any capacity."""
 
-import itertools
 import sys
 import weakref
-from array import array
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from traincast.memory import compiled_replay
 from traincast.memory.allocator import Allocator, Block
-from traincast.memory.compiled_replay import CompiledTimeline
-from traincast.memory.timeline import ALLOCATE, CHECK, CONFIGURE, FREE, REUSE, MemoryTimeline, Resized
+from traincast.memory.timeline import ALLOCATE, CHECK, CONFIGURE, FREE, REUSE, MemoryTimeline
+from traincast.trace import columns
+from traincast.trace.columns import Column
 from traincast.units import MIB
 
 UNLIMITED = sys.maxsize
@@ -18,65 +19,76 @@ GRANULE_BYTES = 2 * MIB  # every segment is a multiple of this
 
 @dataclass(frozen=True)
 class Replay:
-    limit_bytes: int
+    limit_bytes: int  # the one that was replayed, of all those that give the same
+    card_bytes: int
     passed: bool
     peak_allocated_bytes: int
     peak_reserved_bytes: int
     peak_event: int
-    block_bytes: Sequence[int]  # what each allocation really got, or 0
     workspaces_dropped: bool
+    refused_bytes: int  # the least that the allocator asked to hold and was refused, or UNLIMITED
     matches_torch: bool  # meaningful only at the limit that the run itself had
 
 
-_compiled: weakref.WeakKeyDictionary[MemoryTimeline, CompiledTimeline | None] = weakref.WeakKeyDictionary()
-
-
-def _compile(timeline: MemoryTimeline) -> CompiledTimeline | None:
-    if timeline not in _compiled:
-        if isinstance(resized := timeline.allocations, Resized):
-            original = _compile(resized.original)
-            _compiled[timeline] = original and original.resized(resized.sizes_bytes)
-        else:
-            _compiled[timeline] = CompiledTimeline.of(timeline)
-    return _compiled[timeline]
+_done: weakref.WeakKeyDictionary[MemoryTimeline, list[Replay]] = weakref.WeakKeyDictionary()
 
 
 def replay(timeline: MemoryTimeline, limit_bytes: int, card_bytes: int) -> Replay:
-    if (compiled := _compile(timeline)) is None:
+    """Any limit that grants and refuses the same requests as an earlier one gets that one's replay."""
+    if any(settings.expandable for settings in timeline.settings):  # whose addresses depend on the limit too
+        return _replay(timeline, limit_bytes, card_bytes)[0]
+    done = _done.setdefault(timeline, [])
+    for earlier in done:
+        if earlier.peak_reserved_bytes <= min(limit_bytes, UNLIMITED - 1) < earlier.refused_bytes:
+            return earlier
+    done.append(_replay(timeline, limit_bytes, card_bytes)[0])
+    return done[-1]
+
+
+def block_bytes_in(timeline: MemoryTimeline, earlier: Replay) -> Column:
+    """What each allocation really got, or 0. It is worked out again, since a search has too many to keep."""
+    return _replay(timeline, earlier.limit_bytes, earlier.card_bytes)[1]
+
+
+def _replay(timeline: MemoryTimeline, limit_bytes: int, card_bytes: int) -> tuple[Replay, Column]:
+    if not compiled_replay.can_replay(timeline):
         return replay_in_python(timeline, limit_bytes, card_bytes)
-    outcome, block_bytes, matches_torch = compiled.replay(limit_bytes)
-    return Replay(
+    outcome, block_bytes, matches_torch = compiled_replay.replay(timeline, limit_bytes)
+    found = Replay(
         limit_bytes=limit_bytes,
+        card_bytes=card_bytes,
         passed=bool(outcome.passed),
         peak_allocated_bytes=outcome.peak_allocated_bytes,
         peak_reserved_bytes=outcome.peak_reserved_bytes,
         peak_event=outcome.peak_event,
-        block_bytes=block_bytes,
         workspaces_dropped=bool(outcome.workspaces_dropped),
+        refused_bytes=outcome.refused_bytes,
         matches_torch=matches_torch,
     )
+    return found, block_bytes
 
 
-def replay_in_python(timeline: MemoryTimeline, limit_bytes: int, card_bytes: int) -> Replay:
+def replay_in_python(timeline: MemoryTimeline, limit_bytes: int, card_bytes: int) -> tuple[Replay, Column]:
+    """The replay, and what each allocation got."""
     allocator = Allocator(limit_bytes, card_bytes if limit_bytes == UNLIMITED else max(card_bytes, limit_bytes))
+    sizes_bytes, streams = timeline.sizes_bytes.tolist(), timeline.streams.codes.tolist()
+    workspaces = timeline.workspaces.tolist()
     blocks: dict[int, Block] = {}
-    block_bytes = array("q", [0]) * len(timeline.allocations)
-    dropped: set[tuple[int, str]] = set()
+    block_bytes = [0] * len(sizes_bytes)
+    dropped: set[int] = set()
     allocated_bytes = peak_bytes = peak_event = 0
     passed = matches_torch = True
-    for event, (kind, index) in enumerate(timeline.events):
+    for event, (kind, index) in enumerate(zip(timeline.kinds.tolist(), timeline.indices.tolist(), strict=True)):
         if kind == ALLOCATE:
-            allocation = timeline.allocations[index]
-            # Once a convolution has had to do without its workspace, torch keeps to that plan.
-            if allocation.optional and (allocation.size_bytes, allocation.site.phase) in dropped:
+            if dropped and workspaces[index] in dropped:
                 continue
-            if block := allocator.allocate(allocation.size_bytes, allocation.stream):
+            if block := allocator.allocate(sizes_bytes[index], streams[index]):
                 blocks[index], block_bytes[index] = block, block.size
                 allocated_bytes += block.size
                 if allocated_bytes > peak_bytes:
                     peak_bytes, peak_event = allocated_bytes, event
-            elif allocation.optional:
-                dropped.add((allocation.size_bytes, allocation.site.phase))
+            elif workspaces[index] >= 0:
+                dropped.add(workspaces[index])
             else:
                 passed = False
                 break
@@ -95,10 +107,18 @@ def replay_in_python(timeline: MemoryTimeline, limit_bytes: int, card_bytes: int
             )
         else:
             allocator.empty_cache()
-    peak_reserved_bytes = allocator.peak_reserved_bytes
-    return Replay(
-        limit_bytes, passed, peak_bytes, peak_reserved_bytes, peak_event, block_bytes, bool(dropped), matches_torch
+    found = Replay(
+        limit_bytes=limit_bytes,
+        card_bytes=card_bytes,
+        passed=passed,
+        peak_allocated_bytes=peak_bytes,
+        peak_reserved_bytes=allocator.peak_reserved_bytes,
+        peak_event=peak_event,
+        workspaces_dropped=bool(dropped),
+        refused_bytes=allocator.refused_bytes,
+        matches_torch=matches_torch,
     )
+    return found, columns.sizes(block_bytes)
 
 
 def smallest_passing(timeline: MemoryTimeline, failing_bytes: int, passing: Replay, card_bytes: int) -> Replay:
@@ -116,12 +136,6 @@ def smallest_passing(timeline: MemoryTimeline, failing_bytes: int, passing: Repl
 
 def least_possible_bytes(timeline: MemoryTimeline) -> int:
     """The most that is ever requested at once, workspaces that can be dropped aside. No allocator needs less."""
-    if isinstance(resized := timeline.allocations, Resized):
-        allocations, sizes_bytes = resized.original.allocations, resized.sizes_bytes
-    else:
-        allocations, sizes_bytes = resized, [each.size_bytes for each in resized]
-    required = [0 if each.optional else size for each, size in zip(allocations, sizes_bytes, strict=True)]
-    changes = [
-        required[index] if kind == ALLOCATE else -required[index] for kind, index in timeline.events if kind <= FREE
-    ]
-    return max(itertools.accumulate(changes, initial=0))
+    events = np.flatnonzero(timeline.kinds <= FREE)
+    changes = (timeline.sizes_bytes * (timeline.workspaces < 0))[timeline.indices[events]]
+    return int(np.cumsum(np.where(timeline.kinds[events] == ALLOCATE, changes, -changes)).max(initial=0))

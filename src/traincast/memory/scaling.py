@@ -1,9 +1,12 @@
 """Predicts the timeline at a batch that was not run, from two that were."""
 
-import collections
-from collections.abc import Iterator
+import numpy as np
 
 from traincast.memory.timeline import MemoryTimeline
+from traincast.trace import columns
+from traincast.trace.columns import Column, Labels
+
+_MAX_INT64_BYTES = 1 << 62
 
 
 class BatchModel:
@@ -14,28 +17,54 @@ class BatchModel:
 
     def __init__(self, base: MemoryTimeline, base_batch: int, other: MemoryTimeline, other_batch: int) -> None:
         self._base, self._base_batch = base, base_batch
-        twins = dict(zip(_keys(other), (allocation.size_bytes for allocation in other.allocations), strict=True))
+        count = len(base.born)
+        places = _places(base, other)
+        born = np.r_[base.born, other.born]
+        in_pass = places * (born.max(initial=0) + 1) + born
+        turns = np.r_[_turns(in_pass[:count]), _turns(in_pass[count:])]
+        twin_bytes = base.sizes_bytes
         # A run may have been watched for more passes than its twin, whose last then stand in.
-        latest = {(place, order): size_bytes for (_, place, order), size_bytes in twins.items()}
-        self._bytes_per_sample = []
-        for key, allocation in zip(_keys(base), base.allocations, strict=True):
-            twin_bytes = twins.get(key) or latest.get(key[1:], allocation.size_bytes)
-            self._bytes_per_sample.append(max(0.0, (twin_bytes - allocation.size_bytes) / (other_batch - base_batch)))
+        for group in (places, in_pass):
+            keys = group * (turns.max(initial=0) + 1) + turns
+            twin_bytes = _looked_up(keys[:count], keys[count:], other.sizes_bytes, twin_bytes)
+        slopes = (twin_bytes - base.sizes_bytes) / (other_batch - base_batch)
+        self._bytes_per_sample = np.maximum(0, slopes.astype(float))
 
     @property
     def grows(self) -> bool:
-        return any(self._bytes_per_sample)
+        return bool(self._bytes_per_sample.any())
 
     def at(self, batch: int) -> MemoryTimeline:
-        more = batch - self._base_batch
-        both = zip(self._base.allocations, self._bytes_per_sample, strict=True)
-        return self._base.resized([max(1, round(each.size_bytes + slope * more)) for each, slope in both])
+        sizes_bytes = self._base.sizes_bytes.astype(float) + self._bytes_per_sample * (batch - self._base_batch)
+        sizes_bytes = np.maximum(1, np.rint(sizes_bytes))
+        is_small = sizes_bytes.max(initial=0) < _MAX_INT64_BYTES
+        return self._base.resized(columns.sizes(sizes_bytes if is_small else list(map(int, sizes_bytes))))
 
 
-def _keys(timeline: MemoryTimeline) -> Iterator[tuple[int, tuple[str, ...], int]]:
-    seen: collections.Counter[tuple[int, tuple[str, ...]]] = collections.Counter()
-    for allocation in timeline.allocations:
-        site = allocation.site
-        place = (site.phase, site.module, site.line, allocation.category)
-        seen[allocation.born, place] += 1
-        yield allocation.born, place, seen[allocation.born, place]
+def _places(base: MemoryTimeline, other: MemoryTimeline) -> Column:
+    """For the allocations of one run and then the other, a number that those of one line and category share."""
+    share_sites = base.sites.names is other.sites.names
+    sites = base.sites.names if share_sites else [*base.sites.names, *other.sites.names]
+    lines = Labels.of([(site.phase, site.module, site.line) for site in sites])
+    line_codes = lines.codes[np.r_[base.sites.codes, other.sites.codes + len(sites) - len(other.sites.names)]]
+    categories = Labels.of([*base.categories.names, *other.categories.names])
+    category_codes = categories.codes[np.r_[base.categories.codes, other.categories.codes + len(base.categories.names)]]
+    places: Column = line_codes * len(categories.names) + category_codes
+    return places
+
+
+def _turns(keys: Column) -> Column:
+    """How often each key has come before."""
+    order = np.argsort(keys, kind="stable")
+    turns, in_order = np.empty_like(order), keys[order]
+    turns[order] = np.arange(len(keys)) - np.searchsorted(in_order, in_order)
+    return turns
+
+
+def _looked_up(wanted: Column, keys: Column, values: Column, defaults: Column) -> Column:
+    """The value of the last key that equals each wanted one."""
+    if not len(keys):
+        return defaults
+    order = np.argsort(keys, kind="stable")
+    found = order[np.searchsorted(keys[order], wanted, side="right") - 1]
+    return np.where(keys[found] == wanted, values[found], defaults)

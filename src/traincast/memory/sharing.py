@@ -24,7 +24,7 @@ def replicated(timeline: MemoryTimeline, weights: Weights) -> MemoryTimeline:
         start = 1 if events and events[0][0] == CONFIGURE else 0
         events.insert(start, (ALLOCATE, len(allocations)))
         allocations.append(Allocation(size_bytes, _REDUCE_STREAM, False, "gradients", _NO_SITE, "", 0))
-    return _renumbered(dataclasses.replace(timeline, allocations=allocations, events=events))
+    return _renumbered(timeline, allocations, events)
 
 
 def sharded(timeline: MemoryTimeline, weights: Weights, count: int) -> MemoryTimeline:
@@ -32,7 +32,7 @@ def sharded(timeline: MemoryTimeline, weights: Weights, count: int) -> MemoryTim
     rank = _ShardedRank(timeline, weights, count)
     for phase, events in _by_phase(timeline):
         {"forward": rank.forward, "backward": rank.backward}.get(phase, rank.between_passes)(events)
-    return _renumbered(dataclasses.replace(timeline, allocations=rank.allocations, events=rank.events))
+    return _renumbered(timeline, rank.allocations, rank.events)
 
 
 def _without_checks(timeline: MemoryTimeline) -> list[Event]:
@@ -56,12 +56,12 @@ def _by_phase(timeline: MemoryTimeline) -> Iterator[tuple[str, list[Event]]]:
     return ((name, list(events)) for name, events in itertools.groupby(_without_checks(timeline), phase_at))
 
 
-def _renumbered(timeline: MemoryTimeline) -> MemoryTimeline:
-    """The same timeline with its allocations listed in the order in which they are made."""
-    order = [index for kind, index in timeline.events if kind == ALLOCATE]
+def _renumbered(timeline: MemoryTimeline, allocations: list[Allocation], events: list[Event]) -> MemoryTimeline:
+    """The timeline with these events, and these allocations listed in the order in which they are made."""
+    order = [index for kind, index in events if kind == ALLOCATE]
     numbers = {index: number for number, index in enumerate(order)}
-    events = [(kind, numbers[index] if kind in (ALLOCATE, FREE, REUSE) else index) for kind, index in timeline.events]
-    return dataclasses.replace(timeline, allocations=[timeline.allocations[index] for index in order], events=events)
+    events = [(kind, numbers[index] if kind in (ALLOCATE, FREE, REUSE) else index) for kind, index in events]
+    return MemoryTimeline.of([allocations[index] for index in order], events, timeline.settings, timeline.totals)
 
 
 class _ShardedRank:

@@ -19,26 +19,28 @@ _found: weakref.WeakKeyDictionary[Process, list[list[Record]]] = weakref.WeakKey
 
 def steady_steps(process: Process) -> list[list[Record]]:
     """Whole steps after the first, which makes the optimizer's state. Empty if there were none."""
-    if process not in _found:
+    if (process := process.without_memory) not in _found:
         _found[process] = _find(process)
     return _found[process]
 
 
 def _find(process: Process) -> list[list[Record]]:
-    timed = observed.timed_records(process)
-    unsteered = list(itertools.takewhile(lambda record: not isinstance(record, records.Stage), timed))
+    unsteered = list(observed.timed_records(process))
+    if process.all(records.Stage):
+        unsteered = list(itertools.takewhile(lambda record: type(record) is not records.Stage, unsteered))
     steps = _steps(unsteered)
-    if cycle := _generation_cycle(unsteered, steps):
+    if process.all(records.Generation) and (cycle := _generation_cycle(unsteered, steps)):
         return cycle
     if rollout_step(process):
         steps = [step for step in steps if not has_rollout(step)] or steps
-    steps = [step for step in steps if not any(isinstance(each, records.Evaluation) for each in step)] or steps
+    steps = [step for step in steps if records.Evaluation not in map(type, step)] or steps
     if not steps:
         return []
     steps = _with_full_batches(steps, process)
     usual = statistics.median_low(map(_operator_count, steps))
     steps = list(itertools.compress(steps, are_usual(steps)))
-    steps = [step for step in steps if _replays_graph(step) == _replays_graph(steps[-1])]
+    replay = list(map(_replays_graph, steps))
+    steps = [step for step, replays in zip(steps, replay, strict=True) if replays == replay[-1]]
     return steps[-max(1, min(MAX_STEPS, MAX_OPERATORS // max(usual, 1))) :]
 
 
@@ -46,7 +48,7 @@ def unsteered_steps(process: Process) -> list[list[Record]]:
     """Every step after the first, for as long as the script ran on by itself."""
 
     def is_unsteered(record: Record) -> bool:
-        return not isinstance(record, records.Stage) or record.name == "later_steps"
+        return type(record) is not records.Stage or record.name == "later_steps"
 
     return _steps(list(itertools.takewhile(is_unsteered, observed.timed_records(process))))
 
@@ -62,13 +64,13 @@ def rollout_step(process: Process) -> tuple[float, list[Record]] | None:
 
 def rollout_calls(step: list[Record]) -> int:
     """How many times the step's rollout called its policy. Other modules may be called more often, or only once."""
-    rollout = itertools.dropwhile(lambda record: not isinstance(record, records.Rollout), step)
-    calls = (each.model for each in rollout if isinstance(each, records.ModelCall) and not each.with_gradients)
+    rollout = itertools.dropwhile(lambda record: type(record) is not records.Rollout, step)
+    calls = (each.model for each in rollout if type(each) is records.ModelCall and not each.with_gradients)
     return min((count for count in collections.Counter(calls).values() if count > 2), default=1)
 
 
 def has_rollout(step: list[Record]) -> bool:
-    return any(isinstance(record, records.Rollout) for record in step)
+    return any(type(record) is records.Rollout for record in step)
 
 
 def _steps(unsteered: list[Record]) -> list[list[Record]]:
@@ -105,9 +107,7 @@ def _with_full_batches(steps: list[list[Record]], process: Process) -> list[list
     An epoch's last batch may be short, and with few batches to a rank it comes round often.
     """
     sizes = {loader.batch_size for loader in process.all(records.Loader)}
-    calls = (
-        [each.inputs[0][1] for each in step if isinstance(each, records.ModelCall) and each.inputs] for step in steps
-    )
+    calls = ([each.inputs[0][1] for each in step if type(each) is records.ModelCall and each.inputs] for step in steps)
     full = [sum(bool(shape) and shape[0] in sizes for shape in shapes) for shapes in calls]
     min_count = max(statistics.median_high(full), 1) if any(full) else 0
     return [step for step, count in zip(steps, full, strict=True) if count >= min_count]
@@ -120,13 +120,13 @@ def _ends(unsteered: list[Record]) -> list[int]:
     """
     updates = collections.defaultdict(list)
     for position, record in enumerate(unsteered):
-        if isinstance(record, records.Update):
+        if type(record) is records.Update:
             updates[record.optimizer].append(position)
     if not updates:
-        return [position for position, record in enumerate(unsteered) if isinstance(record, records.Backward)]
+        return [position for position, record in enumerate(unsteered) if type(record) is records.Backward]
     repeated = [positions for positions in updates.values() if len(positions) > 1]
     return min(repeated, key=lambda positions: (len(positions), -positions[-1]), default=[])
 
 
 def _replays_graph(step: list[Record]) -> bool:
-    return any(isinstance(record, records.Op) and record.replayed for record in step)
+    return any(record.replayed for record in step if type(record) is records.Op)

@@ -153,7 +153,7 @@ def step_time(process: Process, card: Card, host: str | None = None) -> StepTime
     The first call reduces the trace to work that does not depend on the card, and keeps that for as long as the
     process object lives. Each further card takes a millisecond or two.
     """
-    if process not in _reduced:
+    if (process := process.without_memory) not in _reduced:
         _reduced[process] = _reduce(process)
     works, caveats = _reduced[process]
     slowdowns = _calibrated_slowdowns(card, host)
@@ -202,7 +202,7 @@ def _reduce(process: Process) -> tuple[_WeightedWork, tuple[Caveat, ...]]:
         message = "The run did not repeat a step, so the time is that of all it did, set-up included."
         return [(1, work_of(process, [process.records]))], (_TIME_NO_STEADY_STEP(message),)
     caveats = []
-    shapes = {str([each.inputs for each in step if isinstance(each, records.ModelCall)]) for step in steps}
+    shapes = {str([each.inputs for each in step if type(each) is records.ModelCall]) for step in steps}
     mixed = weighted_steps(process, steps[-1])
     if mixed:
         message = f"Batches vary in size. The time is their mean, from steps at {len(mixed)} sizes."
@@ -239,7 +239,7 @@ def _about_rollouts(process: Process, rollout: tuple[float, list[records.Record]
 
 def _generation_caveats(process: Process, steps: list[list[records.Record]]) -> Iterator[Caveat]:
     before_training = list(itertools.takewhile(lambda each: not isinstance(each, records.Backward), process.outline))
-    is_timed = any(isinstance(record, records.Generation) for step in steps for record in step)
+    is_timed = any(records.Generation in map(type, step) for step in steps)
     if generates_for_training(before_training) and not (is_timed or process.notes("rollouts")):
         yield _TIME_WITHOUT_ROLLOUTS(
             "The script generated text before its first step, and not again in the steps that were timed. "

@@ -1,5 +1,6 @@
 """Counts the tokens in a step: the integers that a model is given in rows, and looks up in an embedding."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,6 +27,11 @@ class StepTokens:
 
 def step_tokens(process: Process) -> StepTokens | None:
     """The tokens in the steps that are timed. None if they have none, or if images or sound come with them."""
+    return _step_tokens(process.without_memory)
+
+
+@functools.lru_cache(maxsize=8)
+def _step_tokens(process: Process) -> StepTokens | None:
     steps = steady_steps(process)
     if not steps or _uploads_images_or_sound(process, steps[-1]):
         return None
@@ -37,7 +43,7 @@ def step_tokens(process: Process) -> StepTokens | None:
 
 
 def _uploads_images_or_sound(process: Process, step: list[Record]) -> bool:
-    calls = (process.calls[record.call] for record in step if isinstance(record, records.Op))
+    calls = map(process.calls.__getitem__, {record.call for record in step if type(record) is records.Op})
     copied = (each for call in calls if call.name == "aten::_to_copy" for each in _tensors(call))
     return any(not each["gpu"] and "float" in each["dtype"] and len(each["shape"]) > 2 for each in copied)
 
@@ -55,16 +61,20 @@ def _positions(process: Process, step: list[Record]) -> int:
 def _lookups(process: Process, step: list[Record]) -> Iterator[tuple[tuple[str, int], int]]:
     """Yields each lookup of a model's own input that will be trained on: where it is made, and its count of ids."""
     input_counts: set[int] = set()
+    # Inductor names a kernel after the operators that it has fused.
+    embedding = {
+        number
+        for number, call in process.calls.items()
+        if call.name == "aten::embedding" or (call.name.startswith("kernel::") and "embedding" in call.name)
+    }
     for record in step:
-        if isinstance(record, records.ModelCall):
+        if type(record) is records.ModelCall:
             input_counts = _id_counts(record) if record.with_gradients else set()
-        elif isinstance(record, records.Op) and process.sites[record.site].phase != "backward":
+        elif type(record) is records.Op and record.call in embedding and process.sites[record.site].phase != "backward":
             call = process.calls[record.call]
-            # Inductor names a kernel after the operators that it has fused.
-            if call.name == "aten::embedding" or (call.name.startswith("kernel::") and "embedding" in call.name):
-                counts = (math.prod(each["shape"]) for each in _tensors(call) if each["dtype"] in _ID_DTYPES)
-                if count := next((count for count in counts if count in input_counts), 0):
-                    yield (call.name, record.site), count
+            counts = (math.prod(each["shape"]) for each in _tensors(call) if each["dtype"] in _ID_DTYPES)
+            if count := next((count for count in counts if count in input_counts), 0):
+                yield (call.name, record.site), count
 
 
 def _id_counts(call: records.ModelCall) -> set[int]:

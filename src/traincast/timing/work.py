@@ -17,6 +17,7 @@ from traincast.trace.run import Process
 MAX_SLICES = 8
 _MIN_SLICE_OPERATORS = 16
 _SIZE_CLASSES_PER_DOUBLING = 2
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(records.Call).decode
 
 Counts = tuple[tuple[int, float], ...]  # a kernel's position in `Work.kernels`, and how often it runs
 
@@ -39,51 +40,76 @@ class Work(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def work_of(process: Process, steps: Sequence[Sequence[Record]]) -> Work:
-    backends = process.backends
-    ops = [record for step in steps for record in step if isinstance(record, records.Op)]
-    updating = {number for number, site in process.sites.items() if site.phase == "optimizer"}
+    return Schedule(process, steps).work_in(process)
 
-    def key_of(op: records.Op) -> _Key:
-        return op.call, op.kernel_launches, op.replayed, op.site in updating
 
-    keys = [key_of(op) for op in ops]
-    costs = {key: _cost(process, backends, key) for key in dict.fromkeys(keys)}
-    skipped = [([key_of(op) for op in block], times) for step in steps for block, times in _skipped_work(step)]
-    runs = collections.Counter(keys)
-    for block, times in skipped:
-        runs.update({key: count * times for key, count in collections.Counter(block).items()})
-    kernels, positions = _merge(costs, runs)
+class Schedule:
+    """The order of some steps' operators, each as the number of its `_Key`. It is the same at any batch."""
 
-    def counts(some: Iterable[_Key], share: float = 1) -> Counts:
-        total: dict[int, float] = collections.defaultdict(float)
-        for key, times in collections.Counter(some).items():
-            for position in positions[key]:
-                total[position] += times * share
-        return tuple(total.items())
+    def __init__(self, process: Process, steps: Sequence[Sequence[Record]]) -> None:
+        updating, backward = (
+            {number for number, site in process.sites.items() if site.phase == phase}
+            for phase in ("optimizer", "backward")
+        )
+        self._keys: dict[_Key, int] = collections.defaultdict(itertools.count().__next__)
 
-    stretches: collections.Counter[tuple[Slice, ...]] = collections.Counter()
-    for block, times in [(keys, 1), *skipped]:
-        for parts in _stretches(block, costs):
+        def numbered(some: Iterable[Record]) -> list[int]:
+            keys, ops = self._keys, (each for each in some if type(each) is records.Op)
+            return [keys[op.call, op.kernel_launches, op.replayed, op.site in updating] for op in ops]
+
+        self._step_count, self._blocks = len(steps), [(numbered(itertools.chain.from_iterable(steps)), 1)]
+        self._blocks += [(numbered(block), times) for step in steps for block, times in _skipped_work(step)]
+        self._runs: collections.Counter[int] = collections.Counter()
+        for block, times in self._blocks:
+            self._runs.update({key: count * times for key, count in collections.Counter(block).items()})
+        last_backward = (op for step in steps for op in _last_backward(step, backward))
+        self._last_backward = collections.Counter(numbered(last_backward))
+        self._sliced: dict[frozenset[int], collections.Counter[tuple[_Tally, ...]]] = {}
+
+    def work_in(self, process: Process) -> Work:
+        """The work, with the shapes that the calls have in this process."""
+        backends, steps = process.backends, self._step_count
+        costs = [_cost(process, backends, key) for key in self._keys]
+        kernels, positions = _merge(costs, self._runs)
+
+        def counts(tally: Iterable[tuple[int, int]], share: float = 1) -> Counts:
+            total: dict[int, float] = collections.defaultdict(float)
+            for key, times in tally:
+                for position in positions[key]:
+                    total[position] += times * share
+            return tuple(total.items())
+
+        stretches: collections.Counter[tuple[Slice, ...]] = collections.Counter()
+        for parts, times in self._stretches(frozenset(key for key, cost in enumerate(costs) if cost.waits)).items():
             stretches[tuple(Slice(counts(part), _host_work(part, costs)) for part in parts)] += times
-    return Work(
-        kernels=kernels,
-        counts=counts(runs, 1 / len(steps)),
-        last_backward=counts((key_of(op) for step in steps for op in _last_backward(process, step)), 1 / len(steps)),
-        stretches={stretch: times / len(steps) for stretch, times in stretches.items()},
-    )
+        return Work(
+            kernels=kernels,
+            counts=counts(self._runs.items(), 1 / steps),
+            last_backward=counts(self._last_backward.items(), 1 / steps),
+            stretches={stretch: times / steps for stretch, times in stretches.items()},
+        )
+
+    def _stretches(self, waiting: frozenset[int]) -> collections.Counter[tuple["_Tally", ...]]:
+        if waiting not in self._sliced:
+            found = self._sliced[waiting] = collections.Counter()
+            for block, times in self._blocks:
+                for parts in _stretches(block, waiting):
+                    found[tuple(tuple(collections.Counter(part).items()) for part in parts)] += times
+        return self._sliced[waiting]
 
 
-_Key = tuple[int, int, bool, bool]
+_Key = tuple[int, int, bool, bool]  # the call, its launches, and whether it is replayed and in the optimizer
+_Tally = tuple[tuple[int, int], ...]  # the number of a key, and how often it comes
 
 
 def _skipped_work(step: Sequence[Record]) -> list[tuple[list[records.Op], int]]:
     """Each run of operators that stands for others, with how many of those there are."""
     blocks: list[tuple[list[records.Op], int]] = [([], 0)]
     for record in step:
-        if isinstance(record, records.Repeat):
-            blocks.append(([], record.times - 1))
-        elif isinstance(record, records.Op):
+        if type(record) is records.Op:
             blocks[-1][0].append(record)
+        elif type(record) is records.Repeat:
+            blocks.append(([], record.times - 1))
     return [(ops, times) for ops, times in blocks if ops and times > 0]
 
 
@@ -91,11 +117,18 @@ def _cost(process: Process, backends: records.Backends, key: _Key) -> Cost:
     call, launches, replayed, in_optimizer = key
     if replayed:  # it launches nothing itself, so the kernels are those of the call as it was recorded
         launches = launches or _recorded_launches(process).get(call, 0)
-        return Cost(cost_of(process.calls[call], launches, backends).kernels, {}, False)
-    cost = cost_of(process.calls[call], launches, backends)
+    cost = _cost_of(_encode(msgspec.structs.replace(process.calls[call], number=0)), launches, backends)
+    if replayed:
+        return Cost(cost.kernels, {}, False)
     if in_optimizer and "operator" in cost.host:  # with no module around it, and no graph to build or follow
+        cost = Cost(cost.kernels, dict(cost.host), cost.waits)
         cost.host["optimizer_operator"] = cost.host.pop("operator")
     return cost
+
+
+@functools.lru_cache(maxsize=1 << 13)  # runs on other cards make most of the same calls
+def _cost_of(call: bytes, launches: int, backends: records.Backends) -> Cost:
+    return cost_of(_decode(call), launches, backends)
 
 
 @functools.lru_cache(maxsize=1)
@@ -103,17 +136,18 @@ def _recorded_launches(process: Process) -> dict[int, int]:
     return {op.call: op.kernel_launches for op in process.all(records.Op) if not op.replayed}
 
 
-def _merge(costs: dict[_Key, Cost], times: dict[_Key, int]) -> tuple[list[Kernel], dict[_Key, list[int]]]:
+def _merge(costs: list[Cost], times: dict[int, int]) -> tuple[list[Kernel], dict[int, list[int]]]:
     classes: dict[Hashable, int] = {}
     members = collections.defaultdict(list)
     positions = {}
-    for key, cost in costs.items():
+    for key, cost in enumerate(costs):
         positions[key] = [classes.setdefault(_size_class(kernel), len(classes)) for kernel in cost.kernels]
         for position, kernel in zip(positions[key], cost.kernels, strict=True):
             members[position].append((kernel, times[key]))
     return [_mean(members[position]) for position in range(len(classes))], positions
 
 
+@functools.lru_cache(maxsize=1 << 13)
 def _size_class(kernel: Kernel) -> Hashable:
     # Below these floors a size no longer matters, and neither do blocks beyond any card's SMs.
     sizes = (kernel.bytes + 1e5, kernel.flops + 1e7, kernel.elements + 1e5, 1 + 100 / max(kernel.blocks, 1))
@@ -131,37 +165,37 @@ def _mean(members: list[tuple[Kernel, int]]) -> Kernel:
     return msgspec.structs.replace(members[0][0], **means, blocks=1 / inverse_blocks if inverse_blocks else math.inf)
 
 
-def _stretches(keys: list[_Key], costs: dict[_Key, Cost]) -> list[list[list[_Key]]]:
+def _stretches(keys: list[int], waiting: frozenset[int]) -> list[list[list[int]]]:
     """The operators, split at the host's waits for the GPU.
 
     The steps repeat, so what follows the last wait runs on into the first stretch.
     """
-    ends = [position + 1 for position, key in enumerate(keys) if costs[key].waits]
+    ends = [position + 1 for position, key in enumerate(keys) if key in waiting]
     if not ends:
         return [[keys]]  # the faster of the two runs as far ahead as it likes
     stretches = [keys[ends[-1] :] + keys[: ends[0]], *(keys[start:end] for start, end in itertools.pairwise(ends))]
     return [_sliced(stretch) for stretch in stretches]
 
 
-def _sliced(keys: list[_Key]) -> list[list[_Key]]:
+def _sliced(keys: list[int]) -> list[list[int]]:
     size = max(_MIN_SLICE_OPERATORS, math.ceil(len(keys) / MAX_SLICES))
     return [keys[start : start + size] for start in range(0, len(keys), size)]
 
 
-def _host_work(keys: list[_Key], costs: dict[_Key, Cost]) -> tuple[tuple[str, int], ...]:
+def _host_work(tally: _Tally, costs: list[Cost]) -> tuple[tuple[str, int], ...]:
     total: dict[str, int] = collections.defaultdict(int)
-    for key, times in collections.Counter(keys).items():
+    for key, times in tally:
         for name, count in costs[key].host.items():
             total[name] += times * count
     return tuple(total.items())
 
 
-def _last_backward(process: Process, step: Sequence[Record]) -> list[records.Op]:
+def _last_backward(step: Sequence[Record], backward_sites: set[int]) -> list[records.Op]:
     finished: list[records.Op] = []
     running: list[records.Op] = []
     for record in step:
-        if isinstance(record, records.Op) and process.sites[record.site].phase == "backward":
+        if type(record) is records.Op and record.site in backward_sites:
             running.append(record)
-        elif isinstance(record, records.Backward):
+        elif type(record) is records.Backward:
             finished, running = running, []
     return running or finished  # a replayed graph has no record of its passes

@@ -6,20 +6,21 @@ The rules are those of `setReduceConfig` in torch 2.14's ATen/native/cuda/Reduce
 """
 
 import math
-from collections.abc import Iterator
 
-import msgspec
+import numpy as np
 
 from traincast.hardware.card import Card
 from traincast.trace import records
-from traincast.trace.records import Record
-from traincast.trace.run import Process
+from traincast.trace.columns import Column, Labels, sizes
+from traincast.trace.packed import ALLOC, FREE, OP, REUSABLE, PackedProcess, Tensors
 
 _ELEMENT_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 _ACCUMULATOR_BYTES = _COUNTER_BYTES = 4
 _MAX_BLOCK_THREADS, _WARP_THREADS = 512, 32
 _MIN_ROWS_PER_THREAD, _MAX_ROWS_PER_THREAD = 16, 256
 _MAX_UNSPLIT_BYTES = 1 << 31  # torch sums a larger tensor in parts
+# What happens, just before a sum is written, to its first and its second buffer.
+_SCRATCH_EVENTS = ((ALLOC, 0), (ALLOC, 1), (FREE, 1), (REUSABLE, 1), (FREE, 0), (REUSABLE, 0))
 
 
 def scratch_bytes(rows: int, columns: int, card: Card) -> tuple[int, ...]:
@@ -40,47 +41,52 @@ def scratch_bytes(rows: int, columns: int, card: Card) -> tuple[int, ...]:
     return _ACCUMULATOR_BYTES * columns * blocks_down * width * vector, _COUNTER_BYTES * blocks_across
 
 
-def sized_for(process: Process, card: Card) -> Process:
+def sized_for(process: PackedProcess, card: Card) -> PackedProcess:
     """The process with the scratch memory that each sum over rows would take on this card."""
-    has_sums = any(map(_rows_and_columns, process.calls.values()))
-    return Process.of(list(_resized(process.records, card))) if has_sums else process
+    shapes = {number: shape for number, call in process.calls.items() if (shape := _rows_and_columns(call))}
+    if not shapes:
+        return process
+    scratch = {number: scratch_bytes(*shape, card) for number, shape in shapes.items()}
+    kinds, rows, tensors = process.kinds, process.rows, process.tensors
+    ops, allocs = np.flatnonzero(kinds == OP), np.flatnonzero(kinds == ALLOC)
+    calls = process.operators.calls[rows[ops]]
+    # An operator is written after what it allocated.
+    ends = np.searchsorted(allocs, ops)
+    counts = np.diff(ends, prepend=0)
+    by_sums = rows[allocs[: ends[-1]][np.repeat(np.isin(calls, list(scratch)), counts)]]
+    is_dropped = np.zeros(len(tensors.sizes_bytes), bool)
+    is_dropped[by_sums] = tensors.recorded_categories.are("workspaces")[by_sums]
+    kept = (kinds <= OP) | ~is_dropped.take(rows, mode="clip")
+
+    sums = np.flatnonzero(np.isin(calls, [number for number in scratch if scratch[number]]) & (counts > 0))
+    sizes_bytes = [size_bytes for number in calls[sums].tolist() for size_bytes in scratch[number]]
+    tensors = _with_workspaces(tensors, sizes_bytes, beside=np.repeat(rows[allocs[ends[sums] - 1]], 2))
+    added_kinds, added_rows = zip(*_SCRATCH_EVENTS, strict=True)
+    first_rows = len(is_dropped) + 2 * np.arange(len(sums))
+    places = np.repeat(np.cumsum(kept)[ops[sums]] - 1, len(_SCRATCH_EVENTS))
+    return process.with_memory(
+        np.insert(kinds[kept], places, np.tile(added_kinds, len(sums))),
+        np.insert(rows[kept], places, np.add.outer(first_rows, added_rows).ravel()),
+        tensors,
+    )
 
 
-def _resized(recorded: list[Record], card: Card) -> Iterator[Record]:
-    sizes: dict[int, tuple[int, ...]] = {}  # by call
-    waiting: list[Record] = []  # an operator is written after what it allocated
-    dropped: set[int] = set()  # addresses, until they are given back
-    for record in recorded:
-        if not isinstance(record, records.Op):
-            if isinstance(record, records.Call) and (shape := _rows_and_columns(record)):
-                sizes[record.number] = scratch_bytes(*shape, card)
-            waiting.append(record)
-            continue
-        made = [each for each in waiting if isinstance(each, records.Alloc)] if record.call in sizes else []
-        yield from _without_scratch(waiting, made, dropped)
-        if made:
-            yield from _scratch(sizes[record.call], made[-1])
-        yield record
-        waiting.clear()
-    yield from _without_scratch(waiting, [], dropped)
-
-
-def _without_scratch(waiting: list[Record], made: list[records.Alloc], dropped: set[int]) -> Iterator[Record]:
-    for record in waiting:
-        if made and isinstance(record, records.Alloc) and record.category == "workspaces":
-            dropped.add(record.address)
-        elif not (dropped and isinstance(record, (records.Free, records.Reusable)) and record.address in dropped):
-            yield record
-        elif isinstance(record, records.Reusable):
-            dropped.remove(record.address)
-
-
-def _scratch(sizes: tuple[int, ...], beside: records.Alloc) -> Iterator[Record]:
-    addresses = range(-len(sizes), 0)  # no recorded allocation has these
-    for address, size_bytes in zip(addresses, sizes, strict=True):
-        yield msgspec.structs.replace(beside, address=address, size_bytes=size_bytes, category="workspaces")
-    for address in reversed(addresses):
-        yield from (records.Free(address), records.Reusable(address))
+def _with_workspaces(tensors: Tensors, sizes_bytes: list[int], beside: Column) -> Tensors:
+    """The tensors and then one of each size, which is made in the same place as the row that it is beside."""
+    rows = np.r_[np.arange(len(tensors.sizes_bytes)), beside]
+    added = np.arange(len(tensors.sizes_bytes), len(rows))
+    site_modules = tensors.recorded_modules[rows]
+    return Tensors(
+        sizes_bytes=np.r_[tensors.sizes_bytes, sizes(sizes_bytes)],
+        devices=tensors.devices[rows],
+        streams=tensors.streams[rows],
+        optional=tensors.optional[rows],
+        sites=tensors.sites[rows],
+        recorded_categories=tensors.recorded_categories[rows].replaced(added, "workspaces"),
+        recorded_modules=site_modules,
+        categories=tensors.categories[rows].replaced(added, "workspaces"),
+        modules=Labels(site_modules.names, np.r_[tensors.modules.codes, site_modules.codes[added]]),
+    )
 
 
 def _rows_and_columns(call: records.Call) -> tuple[int, int] | None:

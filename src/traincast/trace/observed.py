@@ -24,16 +24,16 @@ def observe(process: Process) -> Observed:
     optimizers = {each.number: each for each in process.all(records.Optimizer)}.values()  # as each last was
     weights = sum((collections.Counter(each.parameter_counts) for each in optimizers), collections.Counter[str]())
     names = [f"{each.name} ({each.variant})" if each.variant else each.name for each in optimizers]
-    torch = process.last(records.Torch)
+    torch, backward_calls = process.last(records.Torch), _backward_calls(process)
     return Observed(
         input_shapes=_largest_inputs(process),
-        precision=_commonest_precision(_backward_elements(process)),
+        precision=_commonest_precision(_backward_elements(backward_calls)),
         weight_precision=_commonest_precision(weights),
         optimizer=", ".join(names) or None,
         attention=_attention(process),
         trained_parameters=weights.total(),
         torch_version=torch.version if torch else "",
-        checkpointing=_recomputes(process),
+        checkpointing=_recomputes(process, backward_calls),
         quantization=_quantization(process),
         models=tuple(dict.fromkeys(call.model for call in _network_calls(process))),
     )
@@ -88,8 +88,8 @@ def restart_to_time(process: Process) -> records.Stage | None:
 
 
 def timed_records(process: Process) -> Iterator[records.Record]:
-    """The records from the point at which the job's usual steps begin."""
-    restart, remaining = restart_to_time(process), iter(process.records)
+    """The outline and the operators from the point at which the job's usual steps begin."""
+    restart, remaining = restart_to_time(process), iter(process.without_memory.records)
     if restart:
         next(record for record in remaining if record is restart)
     return remaining
@@ -208,17 +208,16 @@ def _tensors(items: list[Any]) -> list[dict[str, Any]]:
 
 
 def _backward_calls(process: Process) -> list[records.Call]:
-    numbers = {op.call for op in process.all(records.Op) if process.sites[op.site].phase == "backward"}
-    return [process.calls[number] for number in numbers]
+    backward = {number for number, site in process.sites.items() if site.phase == "backward"}
+    return [process.calls[number] for number in {op.call for op in process.all(records.Op) if op.site in backward}]
 
 
-def _recomputes(process: Process) -> bool | None:
-    calls = _backward_calls(process)
-    if any(_FORWARD_OPERATORS.match(call.name) for call in calls):
+def _recomputes(process: Process, backward_calls: list[records.Call]) -> bool | None:
+    if any(_FORWARD_OPERATORS.match(call.name) for call in backward_calls):
         return True
     has_such_operators = any(_FORWARD_OPERATORS.match(call.name) for call in process.calls.values())
     is_compiled = any(call.name.startswith("kernel::triton_") for call in process.calls.values())
-    return False if calls and has_such_operators and not is_compiled else None
+    return False if backward_calls and has_such_operators and not is_compiled else None
 
 
 def _quantization(process: Process) -> str | None:
@@ -230,9 +229,9 @@ def _quantization(process: Process) -> str | None:
     return None
 
 
-def _backward_elements(process: Process) -> collections.Counter[str]:
+def _backward_elements(backward_calls: list[records.Call]) -> collections.Counter[str]:
     elements: collections.Counter[str] = collections.Counter()
-    for call in _backward_calls(process):
+    for call in backward_calls:
         if _MATRIX_OPERATORS.match(call.name):
             for tensor in _tensors(call.args):
                 if "float" in tensor["dtype"]:

@@ -38,13 +38,9 @@ def layout_of(process: Process) -> GpuLayout:
         strategy = next((name for name in reversed(_STRATEGIES) if name in noted), fallback)
         replicas = max(1, ranks.count // max(splits, default=1))
         return GpuLayout(strategy, ranks.count, replicas, max(1, ranks.per_machine), has_ranks=True)
-    if (count := len(devices_of(process))) > 1:
+    if (count := len(process.devices)) > 1:
         return GpuLayout("data_parallel" if "data_parallel" in noted else "model_split", count, 1, count)
     return GpuLayout()
-
-
-def devices_of(process: Process) -> list[int]:
-    return sorted({alloc.device for alloc in process.all(records.Alloc)})
 
 
 class _OneCard(Process):
@@ -73,7 +69,7 @@ class _OneCard(Process):
 
 
 def each_card(process: Process) -> list[Process]:
-    devices = devices_of(process)
+    devices = process.devices
     return [_OneCard(process, device) for device in devices] if len(devices) > 1 else [process]
 
 

@@ -1,6 +1,5 @@
 """A trace in memory: the request, how the command ended, and the records of each of its processes."""
 
-import collections
 import functools
 import re
 import typing
@@ -17,7 +16,8 @@ from traincast.trace.request import Request
 R = TypeVar("R")
 
 _decoder = msgspec.json.Decoder(Record)
-_BULK = {records.Op, records.Alloc, records.Free, records.Reusable}
+_MEMORY = {records.Alloc, records.Free, records.Reusable, records.Tag}
+_BULK: set[type] = {records.Op, Site, Call, *_MEMORY}
 _TAGS = {kind.__struct_config__.tag for kind in typing.get_args(Record)}
 # How Python's JSON writes a byte of a file name that is not UTF-8: as the second half of a pair, with no first.
 _STRAY_BYTE = re.compile(rb"\\udc(?<!\\ud[89ab]..\\udc)[89a-f][0-9a-f]")
@@ -63,18 +63,35 @@ class Process:
 
     @functools.cached_property
     def outline(self) -> list[Record]:
-        """The records without the operators and allocations, which are nearly all of a trace."""
+        """The records without the operators, the allocations and their places, which are nearly all of a trace."""
         return [record for record in self.records if type(record) not in _BULK]
 
     @functools.cached_property
+    def without_memory(self) -> "Process":
+        """The outline and the operators, which are all that bears on time."""
+        left_out = _BULK - {records.Op}
+        return self._with_only([record for record in self.records if type(record) not in left_out], self.outline)
+
+    def _with_only(self, kept: list[Record], outline: list[Record]) -> "Process":
+        process = Process.of(kept)
+        process.outline, process.sites, process.calls = outline, self.sites, self.calls
+        process.without_memory = process
+        return process
+
+    @functools.cached_property
+    def devices(self) -> list[int]:
+        """The cards that it allocated on."""
+        return sorted({alloc.device for alloc in self.all(records.Alloc)})
+
+    @functools.cached_property
     def _by_kind(self) -> dict[type, list[Any]]:
-        groups = collections.defaultdict(list)
-        for record in self.records:
-            groups[type(record)].append(record)
-        return groups
+        return {}
 
     def all(self, kind: type[R]) -> list[R]:
-        return self._by_kind.get(kind, [])
+        if kind not in self._by_kind:
+            among: list[Any] = self.records if kind in _BULK else self.outline
+            self._by_kind[kind] = [each for each in among if type(each) is kind]
+        return self._by_kind[kind]
 
     def last(self, kind: type[R]) -> R | None:
         return self.all(kind)[-1] if self.all(kind) else None
@@ -126,6 +143,4 @@ class Trace:
 
     @property
     def gpu_processes(self) -> list[Process]:
-        return [
-            process for process in self.processes if process.last(records.Alloc) or process.last(records.OutOfMemory)
-        ]
+        return [each for each in self.processes if each.devices or bool(each.last(records.OutOfMemory))]

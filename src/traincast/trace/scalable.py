@@ -5,17 +5,20 @@ product of the batch and the length: the one that grew by the nearest factor.
 """
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+import numpy as np
+from msgspec.structs import astuple, replace
 
-from traincast.trace import records
+from traincast.trace import columns, records
+from traincast.trace.columns import Column, Labels
+from traincast.trace.packed import ALLOC, KINDS, OP, OTHER, TAG, Operators, PackedProcess, Tensors
 from traincast.trace.records import Record
-from traincast.trace.run import Process
 from traincast.trace.twins import Allocation, Event, Operator, Other, Place, Release
 
 EXTRAPOLATED = records.Note("batch-extrapolated", "")
@@ -23,7 +26,7 @@ EXTRAPOLATED = records.Note("batch-extrapolated", "")
 _POWERS = ((1, 0), (0, 1), (1, 1), (0, 2), (1, 2))  # of the batch and of the length
 _LAYER = re.compile(r"(?<=\.)(0|[1-9][0-9]{0,5})(?=\.|$)")
 _encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Record).decode
+_decode_lines = msgspec.json.Decoder(Record).decode_lines
 
 
 class Shape(NamedTuple):
@@ -47,81 +50,129 @@ class ScalableRun(msgspec.Struct, frozen=True, dict=True):
         order, numbers = zip(*packer.entries(events), strict=True)
         return cls(shape, twin_shape, list(packer.places), packer.lines, list(order), list(numbers))
 
-    def with_workspaces(self, own_bytes: int, wanted_bytes: int) -> "ScalableRun":
-        """The run as on a card whose libraries' fixed workspaces have another size. It is extrapolated from then on."""
-        lines = [
-            (_encode(replace(record, size_bytes=wanted_bytes)), b"")
-            if isinstance(record, records.Alloc)
-            and (record.category, record.size_bytes, twin) == ("workspaces", own_bytes, b"")
-            else (line, twin)
-            for record, (line, twin) in zip(self._decoded, self.lines, strict=True)
-        ]
-        lines.append((_encode(EXTRAPOLATED), b""))
-        return replace(self, lines=lines, order=[len(self.lines), *self.order], numbers=[0, *self.numbers])
-
-    def at(self, shape: Shape, extra_steps: int = 0) -> Process:
+    def at(self, shape: Shape, extra_steps: int = 0) -> PackedProcess:
         """The run at this shape, with its last step repeated."""
-        lines, made = self._records_at(shape), []
-        place_count, sites, count = len(self.places), set(), 0
-        operators: dict[tuple[int, int], Record] = {}
-        line: Any
-        for entry in zip(*self._entries(extra_steps), strict=True):
-            line, number = lines[entry[0]], entry[1]
-            if (kind := type(line)) is records.Op:
-                if (line := operators.get(entry)) is None:
-                    line = lines[entry[0]]
-                    sites.add(site := number * place_count + line.site)
-                    line = operators[entry] = kind(line.call, site, line.kernel_launches, line.replayed)
-            elif kind is records.Free or kind is records.Reusable:
-                line = kind(count - number)
-            elif kind is records.Alloc:
-                sites.add(site := number * place_count + line.site)
-                count += 1
-                line = kind(count, line.size_bytes, line.device, line.stream, site, line.category, line.optional)
-            elif kind is records.Tag:
-                line = kind(line.category, line.module.replace("\0", str(number)), [count])
-            made.append(line)
-        calls = [each for each in lines if type(each) is records.Call]
-        notes = [] if shape == self.shape else [EXTRAPOLATED]
-        return Process.of([*notes, *map(self._site, sorted(sites)), *calls, *made])
+        if extra_steps not in self._unpacked:
+            self._unpacked[extra_steps] = _Unpacked(self, extra_steps)
+        return self._unpacked[extra_steps].at(shape)
 
-    def sizes_at(self, shape: Shape, extra_steps: int = 0) -> list[int]:
-        """The bytes of each allocation that `at` would give."""
-        sizes = [each.size_bytes if type(each) is records.Alloc else 0 for each in self._records_at(shape)]
-        return list(filter(None, map(sizes.__getitem__, self._entries(extra_steps)[0])))
+    def with_workspaces(self, shape: Shape, extra_steps: int, own_bytes: int, wanted_bytes: int) -> PackedProcess:
+        """The same as on a card whose libraries' fixed workspaces have another size. That is extrapolated."""
+        process = self.at(shape, extra_steps)
+        tensors, is_fixed = process.tensors, self._unpacked[extra_steps].is_fixed
+        are_wanted = is_fixed & tensors.recorded_categories.are("workspaces") & (tensors.sizes_bytes == own_bytes)
+        tensors = tensors._replace(sizes_bytes=np.where(are_wanted, wanted_bytes, tensors.sizes_bytes))
+        return process.with_memory(process.kinds, process.rows, tensors, [EXTRAPOLATED])
 
-    def calls_at(self, shape: Shape) -> dict[int, records.Call]:
-        return {each.number: each for each in self._records_at(shape) if type(each) is records.Call}
+    @functools.cached_property
+    def _unpacked(self) -> dict[int, "_Unpacked"]:
+        return {}
 
-    def _entries(self, extra_steps: int) -> tuple[list[int], list[int]]:
-        order, numbers = self.order, self.numbers
+
+class _Unpacked:
+    """What a run's processes share at every shape: all but the sizes of its tensors and the shapes in its calls."""
+
+    def __init__(self, run: ScalableRun, extra_steps: int) -> None:
+        self._shapes, self._places = (run.shape, run.twin_shape), run.places
+        self._made: dict[Shape, PackedProcess] = {}
+        self._lines: list[Any] = _decode_lines(b"\n".join([line for line, _ in run.lines]))
+        twins = {index: twin for index, (_, twin) in enumerate(run.lines) if twin}
+        self._twins: dict[int, Any] = dict(zip(twins, _decode_lines(b"\n".join(twins.values())), strict=True))
+        self._line_kinds = np.array([KINDS.get(type(each), OTHER) for each in self._lines], np.int8)
+        order, numbers = self._entries(run, extra_steps)
+        self._kinds = kinds = self._line_kinds[order]
+        # Each event's line, counted among the lines of its kind.
+        ranks = np.zeros(len(self._lines), np.int64)
+        for kind in (OTHER, OP, ALLOC, TAG):
+            of_kind = np.flatnonzero(self._line_kinds == kind)
+            ranks[of_kind] = np.arange(len(of_kind))
+        lines = ranks[order]
+        ops, allocs, tags = (np.flatnonzero(kinds == kind) for kind in (OP, ALLOC, TAG))
+        latest_tensor = np.cumsum(kinds == ALLOC) - 1
+        self._rows = np.where(kinds == OTHER, lines, latest_tensor - numbers * (kinds != ALLOC) * (kinds != TAG))
+
+        op_lines, alloc_lines, tag_lines = (self._lines_of(kind) for kind in (OP, ALLOC, TAG))
+        op_rows, op_layers, self._rows[ops] = _distinct_pairs(lines[ops], numbers[ops])
+        rows = lines[allocs]
+        places = [columns.numbers(each.site for each in some) for some in (op_lines, alloc_lines)]
+        sites = self._sites(np.r_[places[0][op_rows], places[1][rows]], np.r_[op_layers, numbers[allocs]])
+        op_sites, tensor_sites = sites[np.arange(len(op_rows))], sites[len(op_rows) + np.arange(len(rows))]
+        distinct = [
+            records.Op(op.call, site.number, op.kernel_launches, op.replayed)
+            for op, site in zip(map(op_lines.__getitem__, op_rows.tolist()), op_sites.tolist(), strict=True)
+        ]
+        self._operators = Operators(
+            np.fromiter(distinct, object, len(distinct)),
+            columns.numbers(op.call for op in op_lines)[op_rows],
+            {site.number: site for site in sites.names},
+        )
+
+        tag_rows, tag_layers, tag_codes = _distinct_pairs(lines[tags], numbers[tags])
+        tagged_modules = [
+            tag_lines[row].module.replace("\0", str(layer))
+            for row, layer in zip(tag_rows.tolist(), tag_layers.tolist(), strict=True)
+        ]
+        modules = Labels.of([site.module for site in sites.names] + tagged_modules)
+        categories = Labels.of([each.category for each in alloc_lines + tag_lines])
+        module_rows, category_rows = tensor_sites.codes.copy(), rows.copy()
+        module_rows[self._rows[tags]] = len(sites.names) + tag_codes
+        category_rows[self._rows[tags]] = len(alloc_lines) + lines[tags]
+        self._sizes = Labels.of([(own.size_bytes, twin.size_bytes) for own, twin in self._with_twins(ALLOC)])[rows]
+        self.is_fixed = np.array([own == twin for own, twin in self._sizes.names], bool)[self._sizes.codes]
+        self._tensors = Tensors(
+            sizes_bytes=columns.sizes([]),
+            devices=Labels.of([each.device for each in alloc_lines])[rows],
+            streams=Labels.of([each.stream for each in alloc_lines])[rows],
+            optional=columns.numbers(each.optional for each in alloc_lines)[rows],
+            sites=tensor_sites,
+            recorded_categories=categories[rows],
+            recorded_modules=modules[tensor_sites.codes],
+            categories=categories[category_rows],
+            modules=modules[module_rows],
+        )
+        self._others = self._with_twins(OTHER)
+
+    def at(self, shape: Shape) -> PackedProcess:
+        if shape not in self._made:
+            scale = _Scale(*self._shapes, shape)
+            sizes_bytes = columns.sizes([scale(own, twin) for own, twin in self._sizes.names])
+            tensors = self._tensors._replace(sizes_bytes=columns.sizes(sizes_bytes[self._sizes.codes]))
+            others = [scale.record(own, twin) for own, twin in self._others]
+            calls = {each.number: each for each in others if type(each) is records.Call}
+            notes = [] if shape == self._shapes[0] else [EXTRAPOLATED]
+            self._made[shape] = PackedProcess(self._kinds, self._rows, tensors, self._operators, others, calls, notes)
+        return self._made[shape]
+
+    def _entries(self, run: ScalableRun, extra_steps: int) -> tuple[Column, Column]:
+        order, numbers = columns.numbers(run.order), columns.numbers(run.numbers)
         if not extra_steps:
             return order, numbers
-        updates = {index for index, each in enumerate(self._decoded) if type(each) is records.Update}
-        start = [position for position, index in enumerate(order) if index in updates][-2] + 1
-        return order + order[start:] * extra_steps, numbers + numbers[start:] * extra_steps
+        is_update = np.array([type(each) is records.Update for each in self._lines])
+        start = np.flatnonzero(is_update[order])[-2] + 1
+        return np.r_[order, np.tile(order[start:], extra_steps)], np.r_[numbers, np.tile(numbers[start:], extra_steps)]
 
-    @functools.cached_property
-    def _decoded(self) -> list[Record]:
-        return [_decode(line) for line, _ in self.lines]
+    def _lines_of(self, kind: int) -> list[Any]:
+        return list(itertools.compress(self._lines, (self._line_kinds == kind).tolist()))
 
-    @functools.cached_property
-    def _scaled(self) -> dict[Shape, list[Record]]:
-        return {self.shape: self._decoded}
+    def _with_twins(self, kind: int) -> list[tuple[Any, Any]]:
+        indices = np.flatnonzero(self._line_kinds == kind).tolist()
+        return [(own := self._lines[index], self._twins.get(index, own)) for index in indices]
 
-    def _records_at(self, shape: Shape) -> list[Record]:
-        if shape not in self._scaled:
-            scale = _Scale(self.shape, self.twin_shape, shape)
-            self._scaled[shape] = [
-                _decode(_encode(scale(msgspec.json.decode(line), msgspec.json.decode(twin)))) if twin else record
-                for record, (line, twin) in zip(self._decoded, self.lines, strict=True)
-            ]
-        return self._scaled[shape]
+    def _sites(self, places: Column, layers: Column) -> Labels[records.Site]:
+        layers, places, codes = _distinct_pairs(layers, places)
+        sites = []
+        for layer, place in zip(layers.tolist(), places.tolist(), strict=True):
+            phase, module, line = self._places[place]
+            number = layer * len(self._places) + place
+            sites.append(records.Site(number, phase, module.replace("\0", str(layer)), line, ""))
+        return Labels(sites, codes)
 
-    def _site(self, number: int) -> records.Site:
-        layer, place = divmod(number, len(self.places))
-        phase, module, line = self.places[place]
-        return records.Site(number, phase, module.replace("\0", str(layer)), line, "")
+
+def _distinct_pairs(firsts: Column, seconds: Column) -> tuple[Column, Column, Column]:
+    """The two halves of each distinct pair, in order, and which of those each given pair is."""
+    base = seconds.max(initial=0) + 1
+    distinct, codes = np.unique(firsts * base + seconds, return_inverse=True)
+    return distinct // base, distinct % base, codes
 
 
 class _Scale:
@@ -132,19 +183,29 @@ class _Scale:
             at_own, at_twin, at_wanted = (math.prod(map(pow, each, powers)) for each in (own, twin, wanted))
             if at_own != at_twin:
                 self._growths.setdefault(math.log(at_twin / at_own), (at_wanted - at_own) / (at_twin - at_own))
+        self._is_own = wanted == own
+        self._numbers: dict[tuple[int, int], int] = {}
+
+    def record(self, one: Record, other: Record) -> Record:
+        if one is other or self._is_own:
+            return one
+        return type(one)(*map(self, astuple(one), astuple(other)))
 
     def __call__(self, one: Any, other: Any) -> Any:
-        if one == other or type(one) is not type(other):
+        if one == other or (kind := type(one)) is not type(other):
             return one
-        if type(one) is int:
-            growth = math.log(other / one) if one * other > 0 else 0
-            value = round(one + (other - one) * self._growths[min(self._growths, key=lambda each: abs(each - growth))])
-            return max(1, value) if one > 0 else value
-        if type(one) is list and len(one) == len(other):
-            return list(map(self, one, other))
-        if type(one) is dict:
+        if kind is int:
+            return self._numbers.get((one, other)) or self._number(one, other)
+        if kind in (list, tuple) and len(one) == len(other):
+            return kind(map(self, one, other))
+        if kind is dict:
             return {key: self(value, other.get(key)) for key, value in one.items()}
         return one
+
+    def _number(self, one: int, other: int) -> int:
+        growth = math.log(other / one) if one * other > 0 else 0
+        value = round(one + (other - one) * self._growths[min(self._growths, key=lambda each: abs(each - growth))])
+        return self._numbers.setdefault((one, other), max(1, value) if one > 0 else value)
 
 
 class _Packer:

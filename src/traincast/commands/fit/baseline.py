@@ -102,9 +102,9 @@ def growth(before: MemoryTimeline, after: MemoryTimeline, tolerance: float, card
 
 def _held_at_peak(timeline: MemoryTimeline, card_bytes: int) -> collections.Counter[tuple[str, str]]:
     """Bytes as they were asked for, by category and module. What the allocator adds depends on what came before."""
-    categories = categories_of(timeline)
+    categories = categories_of(timeline).tolist()
     held: collections.Counter[tuple[str, str]] = collections.Counter()
-    for index in live_at_peak(timeline, replay(timeline, UNLIMITED, card_bytes)):
+    for index in live_at_peak(timeline, replay(timeline, UNLIMITED, card_bytes))[0].tolist():
         allocation = timeline.allocations[index]
         held[categories[index], allocation.module] += allocation.size_bytes
     return held

@@ -8,7 +8,7 @@ from traincast.jobs import batch_curves
 from traincast.jobs.runner import Runner
 from traincast.jobs.trial import Trial
 from traincast.memory.breakdown import CATEGORIES, categories_of
-from traincast.memory.replay import UNLIMITED, replay
+from traincast.memory.replay import UNLIMITED, block_bytes_in, replay
 from traincast.memory.timeline import ALLOCATE, FREE, MemoryTimeline
 from traincast.results.charts import Charts, StepMemory
 from traincast.results.fit import FitResult
@@ -29,12 +29,12 @@ def _step_memory(timeline: MemoryTimeline, result: FitResult) -> StepMemory | No
     shown = replay(timeline, result.peak_reserved_bytes or UNLIMITED, result.capacity_bytes)
     shown = shown if shown.passed else replay(timeline, UNLIMITED, result.capacity_bytes)
     start, end = _pass_around(timeline, shown.peak_event)
-    categories = categories_of(timeline)
+    categories, block_bytes = categories_of(timeline).tolist(), block_bytes_in(timeline, shown).tolist()
     live = dict.fromkeys(CATEGORIES, 0)
     moments = []
     for event, (kind, index) in enumerate(timeline.events[:end]):
-        if kind in (ALLOCATE, FREE) and shown.block_bytes[index]:
-            allocation, size_bytes = timeline.allocations[index], shown.block_bytes[index]
+        if kind in (ALLOCATE, FREE) and block_bytes[index]:
+            allocation, size_bytes = timeline.allocations[index], block_bytes[index]
             category = categories[index]
             live[category] = live.get(category, 0) + (size_bytes if kind == ALLOCATE else -size_bytes)
             if kind == ALLOCATE and event >= start:

@@ -39,9 +39,11 @@ def trace_for(request: Request, advice: str) -> Trace:
     if (gpu := _captured_card(shipped, card)) is None:
         raise InputError(f"No shipped trace of these settings is of the {card.name}'s generation.\n{advice}")
     run = archive.run_in(shipped.path, gpu, shipped.nearest(batch))
-    if gpu != _family_card(card):
-        run = run.with_workspaces(blas_workspace_bytes(find_card(gpu)), blas_workspace_bytes(card))
-    process = run.at(Shape(batch, _length(shipped, request)), shipped.extra_steps)
+    shape = Shape(batch, _length(shipped, request))
+    if gpu == _family_card(card):
+        process = run.at(shape, shipped.extra_steps)
+    else:
+        process = run.with_workspaces(shape, shipped.extra_steps, *map(blas_workspace_bytes, (_card(gpu), card)))
     request = replace(request, caveats=(*request.caveats, _SHIPPED_TRACE(_origin(shipped))))
     return Trace(request, Outcome(exit_code=0), [column_sums.sized_for(process, card)])
 
