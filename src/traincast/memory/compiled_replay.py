@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
 @functools.cache
 def _function() -> Any:
     try:
-        function = ctypes.CDLL(str(native.library("replay"))).traincast_replay
+        function = ctypes.CDLL(str(native.library("replay"))).replay_timeline
     except (UnsupportedError, OSError):
         return None
     function.argtypes = (*[ctypes.c_void_p] * 8, *[ctypes.c_int64] * 4)
@@ -35,7 +35,8 @@ def _function() -> Any:
 
 def can_replay(timeline: MemoryTimeline) -> bool:
     has_defaults = all(settings == Settings() for settings in timeline.settings)
-    return _function() is not None and has_defaults and timeline.sizes_bytes.dtype == np.int64
+    has_usual_sizes = timeline.sizes_bytes.dtype == np.int64 and timeline.sizes_bytes.min(initial=1) > 0
+    return bool(_function() and has_defaults and has_usual_sizes)
 
 
 def replay(timeline: MemoryTimeline, limit_bytes: int) -> tuple[Outcome, Column, bool]:

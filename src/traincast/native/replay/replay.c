@@ -3,7 +3,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
 #define MIB ((int64_t)1 << 20)
 
@@ -25,63 +24,93 @@ typedef struct {
 
 typedef struct Block Block;
 
-typedef struct {
-  int64_t size, address;  // the block's, so that a search stays in the cache
-  Block* block;
-} Entry;
+// A pool's free blocks are sorted into bins by size, and within a bin into a treap by size and then address. Most bins
+// have one block or none, so the best fit is found in a few steps.
+enum { BIN_BITS = 5, BIN_COUNT = 64 << BIN_BITS };
 
 typedef struct {
-  Entry* free;  // by size, then address
-  int64_t count, room;
+  Block* bins[BIN_COUNT];
+  uint64_t filled[BIN_COUNT / 64];  // a bit for each bin
 } Pool;
 
 struct Block {
   int64_t address, size;
-  Block *before, *after;
+  Block *before, *after;  // in its segment
+  Block *lower, *higher;  // in its bin
   Pool* pool;
   bool in_use;
 };
 
 typedef struct {
-  Pool* pools;  // the large and the small one of each stream
+  Pool* pools;            // the large and the small one of each stream
   Block *unused, *spare;  // those never used, and a chain of those that were merged away
   int64_t pool_count, limit_bytes, reserved_bytes, peak_reserved_bytes, refused_bytes, next_address;
 } Allocator;
 
 static int64_t round_up(int64_t size, int64_t unit) { return (size + unit - 1) / unit * unit; }
 
-static bool is_before(const Entry* entry, int64_t size, int64_t address) {
-  return entry->size < size + (entry->address < address);
+static unsigned bin_of(int64_t size) {
+  unsigned shift = 63 - __builtin_clzll(size) - BIN_BITS;
+  return (shift << BIN_BITS) + (size >> shift);
 }
 
-// Without branches, which the processor could not predict.
-static int64_t position_of(const Pool* pool, int64_t size, int64_t address) {
-  if (!pool->count) return 0;
-  const Entry* first = pool->free;
-  for (int64_t count = pool->count; count > 1; count -= count / 2)
-    first += count / 2 & -(int64_t)is_before(first + count / 2 - 1, size, address);
-  return first - pool->free + is_before(first, size, address);
+static bool is_lower(const Block* one, const Block* other) {
+  return one->size < other->size + (one->address < other->address);
 }
 
-static int64_t position_of_block(const Block* block) { return position_of(block->pool, block->size, block->address); }
+static uint64_t priority_of(const Block* block) { return (uint64_t)block->address / 512 * 0x9E3779B97F4A7C15; }
 
 static void add(Block* block) {
-  Pool* pool = block->pool;
-  int64_t position = position_of_block(block);
-  memmove(pool->free + position + 1, pool->free + position, (pool->count++ - position) * sizeof(Entry));
-  pool->free[position] = (Entry){block->size, block->address, block};
+  unsigned bin = bin_of(block->size);
+  block->pool->filled[bin / 64] |= (uint64_t)1 << bin % 64;
+  Block **link = &block->pool->bins[bin], **lower = &block->lower, **higher = &block->higher;
+  while (*link && priority_of(*link) > priority_of(block))
+    link = is_lower(block, *link) ? &(*link)->lower : &(*link)->higher;
+  for (Block* rest = *link; rest;) {
+    if (is_lower(rest, block))
+      *lower = rest, lower = &rest->higher, rest = rest->higher;
+    else
+      *higher = rest, higher = &rest->lower, rest = rest->lower;
+  }
+  *lower = *higher = NULL, *link = block;
 }
 
-static void take(Pool* pool, int64_t position) {
-  memmove(pool->free + position, pool->free + position + 1, (--pool->count - position) * sizeof(Entry));
+static void unlink_at(Block** link) {
+  Block *lower = (*link)->lower, *higher = (*link)->higher;
+  while (lower && higher) {
+    if (priority_of(lower) > priority_of(higher))
+      *link = lower, link = &lower->higher, lower = lower->higher;
+    else
+      *link = higher, link = &higher->lower, higher = higher->lower;
+  }
+  *link = lower ? lower : higher;
 }
 
-// Takes the entry at this position and adds the block, which mostly belongs close by.
-static void exchange(int64_t position, Block* block) {
-  Entry *entry = block->pool->free + position, *first = block->pool->free, *last = first + block->pool->count - 1;
-  for (; entry > first && !is_before(entry - 1, block->size, block->address); entry--) entry[0] = entry[-1];
-  for (; entry < last && is_before(entry + 1, block->size, block->address); entry++) entry[0] = entry[1];
-  *entry = (Entry){block->size, block->address, block};
+static void note_if_empty(Pool* pool, unsigned bin) {
+  pool->filled[bin / 64] &= ~((uint64_t)!pool->bins[bin] << bin % 64);
+}
+
+static Block* take(Block* block) {
+  unsigned bin = bin_of(block->size);
+  Block** link = &block->pool->bins[bin];
+  while (*link != block) link = is_lower(block, *link) ? &(*link)->lower : &(*link)->higher;
+  unlink_at(link);
+  note_if_empty(block->pool, bin);
+  return block;
+}
+
+// The first bin from this one on that has a block, or BIN_COUNT.
+static unsigned next_filled(const Pool* pool, unsigned bin) {
+  for (; bin < BIN_COUNT; bin = bin / 64 * 64 + 64)
+    if (pool->filled[bin / 64] >> bin % 64) return bin + __builtin_ctzll(pool->filled[bin / 64] >> bin % 64);
+  return BIN_COUNT;
+}
+
+static Block* best_fit(const Pool* pool, int64_t size) {
+  Block* best = NULL;
+  for (unsigned bin = bin_of(size); !best && (bin = next_filled(pool, bin)) < BIN_COUNT; bin++)
+    for (Block* block = pool->bins[bin]; block;) block = block->size < size ? block->higher : (best = block)->lower;
+  return best;
 }
 
 static Block* new_block(Allocator* allocator) {
@@ -100,30 +129,22 @@ static void merge_with_next(Allocator* allocator, Block* block) {
 
 static void give_back(Allocator* allocator, Block* block) {
   block->in_use = false;
-  bool joins_before = block->before && !block->before->in_use, joins_after = block->after && !block->after->in_use;
-  if (!joins_before && !joins_after) {
-    add(block);
-    return;
-  }
-  if (joins_before && joins_after) take(block->pool, position_of_block(block->before));
-  int64_t position = position_of_block(joins_after ? block->after : block->before);
-  if (joins_after) merge_with_next(allocator, block);
-  if (joins_before) merge_with_next(allocator, block = block->before);
-  exchange(position, block);
+  if (block->after && !block->after->in_use) take(block->after), merge_with_next(allocator, block);
+  if (block->before && !block->before->in_use) merge_with_next(allocator, block = take(block->before));
+  add(block);
+}
+
+static void release_segments(Allocator* allocator, Block** link) {
+  Block* block = *link;
+  if (!block) return;
+  release_segments(allocator, &block->lower), release_segments(allocator, &block->higher);
+  if (!block->before && !block->after) allocator->reserved_bytes -= block->size, unlink_at(link);
 }
 
 static void empty_cache(Allocator* allocator) {
-  for (Pool* pool = allocator->pools; pool < allocator->pools + allocator->pool_count; pool++) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < pool->count; i++) {
-      Block* block = pool->free[i].block;
-      if (block->before || block->after)
-        pool->free[kept++] = pool->free[i];
-      else
-        allocator->reserved_bytes -= block->size;
-    }
-    pool->count = kept;
-  }
+  for (Pool* pool = allocator->pools; pool < allocator->pools + allocator->pool_count; pool++)
+    for (unsigned bin = bin_of(2 * MIB); (bin = next_filled(pool, bin)) < BIN_COUNT; bin++)
+      release_segments(allocator, &pool->bins[bin]), note_if_empty(pool, bin);
 }
 
 static bool reserve(Allocator* allocator, int64_t size) {
@@ -149,55 +170,42 @@ static Block* grow(Allocator* allocator, Pool* pool, int64_t size) {
   return block;
 }
 
-static Block* allocate(Allocator* allocator, Pool* pool, int64_t size_bytes) {
-  int64_t size = round_up(size_bytes, 512), position = position_of(pool, size, -1);
-  bool is_cached = position < pool->count;
-  Block* block = is_cached ? pool->free[position].block : grow(allocator, pool, size);
-  if (!block) return NULL;
+static Block* allocate(Allocator* allocator, int64_t size_bytes, int64_t stream) {
+  int64_t size = round_up(size_bytes, 512);
+  Pool* pool = &allocator->pools[2 * stream + (size <= MIB)];
+  Block* block = best_fit(pool, size);
+  if (!(block = block ? take(block) : grow(allocator, pool, size))) return NULL;
   if (block->size - size > (size <= MIB ? 0 : MIB)) {
     Block* rest = new_block(allocator);
-    *rest = (Block){block->address + size, block->size - size, block, block->after, pool, false};
+    *rest = (Block){block->address + size, block->size - size, block, block->after, .pool = pool};
     if (rest->after) rest->after->before = rest;
     block->after = rest, block->size = size;
-    is_cached ? exchange(position, rest) : add(rest);
-  } else if (is_cached) {
-    take(pool, position);
+    add(rest);
   }
   block->in_use = true;
   return block;
 }
 
-// No event adds more than one entry. Returns false if the host has no memory for that.
-static bool make_room(Pool* pool) {
-  if (pool->count < pool->room) return true;
-  Entry* entries = realloc(pool->free, (pool->room = 2 * pool->room + 16) * sizeof(Entry));
-  if (entries) pool->free = entries;
-  return entries;
-}
-
-static bool run(Allocator* allocator, const Timeline* timeline, Block** blocks, bool* dropped, int64_t* block_bytes,
+static void run(Allocator* allocator, const Timeline* timeline, Block** blocks, bool* dropped, int64_t* block_bytes,
                 Totals* totals, Outcome* outcome) {
   int64_t allocated_bytes = 0;
   for (int64_t event = 0; event < timeline->event_count; event++) {
     int64_t kind = timeline->kinds[event], index = timeline->indices[event];
     if (kind == ALLOCATE) {
-      int64_t workspace = timeline->workspaces[index], size_bytes = timeline->sizes_bytes[index];
+      int64_t workspace = timeline->workspaces[index];
       if (workspace >= 0 && dropped[workspace]) continue;
-      Pool* pool = &allocator->pools[2 * timeline->streams[index] + (size_bytes <= MIB)];
-      if (!make_room(pool)) return false;
-      if ((blocks[index] = allocate(allocator, pool, size_bytes))) {
+      if ((blocks[index] = allocate(allocator, timeline->sizes_bytes[index], timeline->streams[index]))) {
         allocated_bytes += block_bytes[index] = blocks[index]->size;
         if (allocated_bytes > outcome->peak_allocated_bytes)
           outcome->peak_allocated_bytes = allocated_bytes, outcome->peak_event = event;
       } else if (workspace >= 0) {
         outcome->workspaces_dropped = dropped[workspace] = true;
       } else {
-        return true;
+        return;
       }
     } else if (kind == FREE) {
       allocated_bytes -= block_bytes[index];
     } else if (kind == REUSE && blocks[index]) {
-      if (!make_room(blocks[index]->pool)) return false;
       give_back(allocator, blocks[index]);
       blocks[index] = NULL;
     } else if (kind == CHECK) {
@@ -207,13 +215,12 @@ static bool run(Allocator* allocator, const Timeline* timeline, Block** blocks, 
     }
   }
   outcome->passed = true;
-  return true;
 }
 
-// `block_bytes` and `outcome` start as zeros. Returns false if the host has no memory for it.
-bool traincast_replay(const int64_t* kinds, const int64_t* indices, const int64_t* sizes_bytes, const int64_t* streams,
-                      const int64_t* workspaces, int64_t* block_bytes, Totals* totals, Outcome* outcome,
-                      int64_t event_count, int64_t count, int64_t stream_count, int64_t limit_bytes) {
+// Every size is positive. `block_bytes` and `outcome` start as zeros. Returns false if the host has no memory for it.
+bool replay_timeline(const int64_t* kinds, const int64_t* indices, const int64_t* sizes_bytes, const int64_t* streams,
+                     const int64_t* workspaces, int64_t* block_bytes, Totals* totals, Outcome* outcome,
+                     int64_t event_count, int64_t count, int64_t stream_count, int64_t limit_bytes) {
   Timeline timeline = {kinds, indices, sizes_bytes, streams, workspaces, event_count};
   // An event makes at most a segment and a remainder. Few of these pages are ever touched.
   Block* all_blocks = malloc((2 * event_count + 1) * sizeof(Block));
@@ -221,10 +228,9 @@ bool traincast_replay(const int64_t* kinds, const int64_t* indices, const int64_
   bool* dropped = calloc(count + 1, sizeof(bool));
   Allocator allocator = {.pools = calloc(2 * stream_count + 1, sizeof(Pool)), .unused = all_blocks,
                          .pool_count = 2 * stream_count, .limit_bytes = limit_bytes, .refused_bytes = INT64_MAX};
-  bool has_memory = all_blocks && blocks && dropped && allocator.pools &&
-                    run(&allocator, &timeline, blocks, dropped, block_bytes, totals, outcome);
+  bool has_memory = all_blocks && blocks && dropped && allocator.pools;
+  if (has_memory) run(&allocator, &timeline, blocks, dropped, block_bytes, totals, outcome);
   outcome->peak_reserved_bytes = allocator.peak_reserved_bytes, outcome->refused_bytes = allocator.refused_bytes;
-  for (int64_t i = 0; allocator.pools && i < allocator.pool_count; i++) free(allocator.pools[i].free);
   free(all_blocks), free(blocks), free(dropped), free(allocator.pools);
   return has_memory;
 }
