@@ -53,6 +53,9 @@ def test_flux_has_a_setting_for_each_cache_and_for_4_bit_weights():
     [
         ("fit --gpu 3060 --with chekpointing -- x", "checkpointing"),
         ("fit --gpu 3060 --with fsdp -- x", "2x3090"),
+        ("plan --steps 9 --with fsdp -- x", "`plan` needs none"),
+        ("fit --gpu 2x3060 --with fsdp,8bit -- x", "Choose between"),
+        ("fit --gpu 2x3060 --with fsdp --workload bert", "no place for fsdp"),
         ("fit --gpu 3060 --with bf16,fp16 -- x", "Choose between"),
         ("fit --gpu 3060 --with accumulation -- x", "how many passes"),
         ("fit --gpu 3060 --with accumulation=3 --batch 8 -- x", "does not split evenly"),

@@ -139,6 +139,7 @@ def test_each_fix_has_its_effect_on_the_result_and_on_the_time(plain):
     effects = {("bf16",): "rounding", ("accumulation=2",): "rounding", ("checkpointing",): "none"}
     assert {levers: fix.effect for levers, fix in fixes.items()} == effects
     assert fixes["bf16",].time_ratio < 1 < fixes["checkpointing",].time_ratio < 1.4
+    assert not plain.advice  # so no run on more cards
     assert plain.smallest_cards[0].memory_gb == 10  # on 8 GB it would be tight
 
 

@@ -16,14 +16,18 @@ def shown(result):
 @pytest.mark.slow
 def test_when_nothing_fits_it_names_a_card_and_estimates_the_rest(job):
     result = fit(**job("plain.py"), gpu="3050-6gb", fix=True, in_use_bytes=round(4.4 * GIB))
-    assert not result.fixes and "Nothing that was run makes it fit" in shown(result)
+    assert not result.fixes and "Nothing that was run on one card makes it fit" in shown(result)
     as_it_is, smallest = result.smallest_cards
     assert not as_it_is.levers and smallest.levers and as_it_is.memory_gb > smallest.memory_gb
     advice = {each.lever: each for each in result.advice}
     assert advice.keys() >= {"fsdp", "lora", "qlora"}
-    assert all(each.basis == "extrapolated" for each in result.advice)
+    assert all(each.basis == ("simulated" if each.lever == "fsdp" else "extrapolated") for each in result.advice)
     assert advice["qlora"].needed_bytes < advice["lora"].needed_bytes < smallest.needed_bytes
     assert advice["fsdp"].gpu_count > 1 and advice["fsdp"].needed_bytes <= result.capacity_bytes
+    run = advice["fsdp"].confirmed
+    assert (
+        run.batch * run.accumulation * advice["fsdp"].gpu_count == result.batch and "8bit-optimizer" not in run.levers
+    )
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ _OF_THE_QUESTION = {
 }  # fmt: skip
 
 
-def after_fit(result: FitResult) -> NextStep:
+def after_fit(result: FitResult) -> NextStep | None:
     """Where the job fits, its time and cost. Where it does not, a change that is still untried, or other cards."""
     typed = click.get_current_context().params
     gpu = ["--gpu", f"{result.gpu_count}x{result.gpu}" if result.gpu_count > 1 else result.gpu]
@@ -36,6 +36,8 @@ def after_fit(result: FitResult) -> NextStep:
         return _step("the time and cost of each way", "plan", *gpu, *settings, "--samples", str(_SAMPLE_COUNT))
     if result.recipes:
         return _step("the cards that each way fits on", "plan", *settings, "--samples", str(_SAMPLE_COUNT))
+    if "fsdp" in ",".join(typed["levers"]).lower():  # which `plan` does not take
+        return None
     if result.fits or (result.max_batch and not result.cards):
         return _step("its time and cost", "plan", *gpu, *job, *length)
     if result.fixes:

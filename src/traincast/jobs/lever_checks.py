@@ -19,6 +19,10 @@ def unusable_on(target: Target, texts: Iterable[str]) -> list[str]:
 
 def check_card(target: Target, texts: Iterable[str]) -> None:
     if names := unusable_on(target, texts):
+        if target.gpu_count < LEVERS[names[-1]].min_gpu_count:
+            raise InputError(
+                f"The lever {names[-1]} is for `fit` on several cards, as in `fit --gpu 2x3090`. `plan` needs none."
+            )
         system = " on Windows" if target.windows else ""
         raise InputError(f"The {target.card.name}{system} cannot use {' or '.join(names)}.")
 
@@ -33,9 +37,9 @@ def check_applied(capture: Capture) -> None:
 
 
 def available(capture: Capture, target: Target) -> list[Lever]:
-    """The levers that are off, that the job has a place for and that the card can do, but for accumulation."""
+    """The levers that are off, that the job has a place for and that the card can do, but accumulation and FSDP."""
     applied = capture.trace.request.levers
-    names = [name for name in LEVERS if name not in ("accumulation", "bf16", "fp16", *applied)]
+    names = [name for name in LEVERS if name not in ("accumulation", "bf16", "fp16", "fsdp", *applied)]
     if observed.observe(capture.process).precision == "fp32":
         names.append(lever_names.mixed_precision_on(target.card))
     levers = (LEVERS[name] for name in names if not lever_names.rivals_among([name, *applied]))

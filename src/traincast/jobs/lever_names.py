@@ -38,9 +38,7 @@ def _own_name(typed: str, card: Card) -> str:
         return mixed_precision_on(card)
     if name := _BY_SPELLING.get(spelling(typed)):
         return name
-    is_fsdp = spelling(typed) == "fsdp"
-    hint = " For FSDP, name several cards, as in `--gpu 2x3090`." if is_fsdp else suggestion(typed, LEVERS)
-    raise InputError(f"There is no lever {typed!r}.{hint} The levers: {', '.join(LEVERS)}.")
+    raise InputError(f"There is no lever {typed!r}.{suggestion(typed, LEVERS)} The levers: {', '.join(LEVERS)}.")
 
 
 def name_of(word: str) -> str:

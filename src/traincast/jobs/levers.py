@@ -50,6 +50,7 @@ class Lever:
     rivals: tuple[str, ...] = ()  # which cannot be used with it. A pair need be named only once
     min_capability: tuple[int, int] = (0, 0)
     on_windows: bool = True
+    min_gpu_count: int = 1
     shows_in: Callable[[Capture, str], bool] | None = None  # by what ran. None: it is on if it was asked for
     why_no_effect: str = "torch ignored it"
     needs_survey: bool = True  # a script has a place for it only if the probe notes one
@@ -66,7 +67,8 @@ class Lever:
         return self.shows_in(capture, self.name) if self.shows_in else self.name in capture.trace.request.levers
 
     def works_on(self, target: Target) -> bool:
-        return target.card.compute_capability >= self.min_capability and (self.on_windows or not target.windows)
+        has_cards = target.card.compute_capability >= self.min_capability and target.gpu_count >= self.min_gpu_count
+        return has_cards and (self.on_windows or not target.windows)
 
 
 def _was_changed(capture: Capture, name: str) -> bool:
@@ -308,6 +310,17 @@ _TABLE = (
             applies=lambda capture: True,
             factors=lambda capture: {"activations": 0.5, "inputs": 0.5},
         ),
+    ),
+    Lever(
+        name="fsdp",  # it takes more cards, so `--fix` comes to it only when no other will do
+        effect="rounding",
+        in_workload=lambda workload, settings: None,
+        rivals=("8bit-optimizer", "qlora"),  # bitsandbytes takes a sharded tensor for a whole one
+        on_windows=False,  # which has no NCCL
+        min_gpu_count=2,
+        shows_in=lambda capture, name: capture.layout.strategy in ("fsdp", "fsdp2"),
+        why_no_effect="it needs a plain loop with one of torch's optimizers, or Hugging Face's Trainer",
+        disturbs_batch_norm=True,  # each card has statistics of its own
     ),
 )
 LEVERS = {lever.name: lever for lever in _TABLE}

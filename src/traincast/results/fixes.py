@@ -35,7 +35,7 @@ class Fix(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Advice(msgspec.Struct, frozen=True, kw_only=True):
-    """A lever that was not run."""
+    """A lever that was not run, or that takes more cards."""
 
     lever: str
     basis: Basis = "extrapolated"
@@ -45,6 +45,7 @@ class Advice(msgspec.Struct, frozen=True, kw_only=True):
     time_ratio: float | None = None
     effect: Effect
     change: str
+    confirmed: Fix | None = None  # the run on `gpu_count` cards, if one was made and fitted
 
 
 class SmallestCard(msgspec.Struct, frozen=True, kw_only=True):

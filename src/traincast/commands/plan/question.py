@@ -64,7 +64,9 @@ def set_ups_of(
     for each in filter(None, (*named, owned)):
         lever_checks.check_card(Target(each.card), levers)
     whole_cards = [card for card in all_cards() if not card.is_slice]
-    usable = (card for card in whole_cards if not lever_checks.unusable_on(Target(card), levers))
+    usable = [card for card in whole_cards if not lever_checks.unusable_on(Target(card), levers)]
+    if not usable:
+        lever_checks.check_card(Target(whole_cards[0]), levers)
     others = named or [Cluster(card, host=host) for card in usable]
     return tuple({(each.card.id, each.count): each for each in (*others, owned) if each}.values()), owned
 

@@ -12,6 +12,7 @@ import torch
 from .. import settings
 from ..journal import journal
 from ..patching import wrap, wrap_if_present
+from ..ranks.launchers import become_rank_zero
 from ..ranks.strategies import count_as_parameters
 from ..virtual import dispatch
 
@@ -30,15 +31,9 @@ def _launch_agent(original: Any, config: Any, entrypoint: Any, args: list[Any], 
     per_machine, machines = config.nproc_per_node, config.max_nodes
     if machines == 1 and per_machine in (settings.GPUS_PER_MACHINE, settings.GPU_COUNT):
         per_machine, machines = settings.GPUS_PER_MACHINE, settings.GPU_COUNT // settings.GPUS_PER_MACHINE
+    become_rank_zero(per_machine, machines)
     os.environ.update(
-        dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "TORCHELASTIC_RESTART_COUNT"), "0"),
-        WORLD_SIZE=str(per_machine * machines),
-        ROLE_WORLD_SIZE=str(per_machine * machines),
-        LOCAL_WORLD_SIZE=str(per_machine),
-        GROUP_WORLD_SIZE=str(machines),
         ROLE_NAME=config.role,
-        MASTER_ADDR="127.0.0.1",
-        MASTER_PORT="29500",
         TORCHELASTIC_RUN_ID=config.run_id or "none",
         TORCHELASTIC_MAX_RESTARTS=str(config.max_restarts),
     )

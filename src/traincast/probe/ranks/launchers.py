@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import multiprocessing.context
 import multiprocessing.process
+import os
 import posix
 from typing import Any
 
@@ -12,6 +13,19 @@ from .. import settings
 from ..patching import wrap
 
 _RANK_PARAMETERS = ("rank", "local_rank", "global_rank")
+
+
+def become_rank_zero(per_machine: int, machines: int) -> None:
+    """Sets the variables by which torchrun tells a process that it is the first of these ranks."""
+    os.environ.update(
+        dict.fromkeys(("RANK", "LOCAL_RANK", "GROUP_RANK", "ROLE_RANK", "TORCHELASTIC_RESTART_COUNT"), "0"),
+        WORLD_SIZE=str(per_machine * machines),
+        ROLE_WORLD_SIZE=str(per_machine * machines),
+        LOCAL_WORLD_SIZE=str(per_machine),
+        GROUP_WORLD_SIZE=str(machines),
+        MASTER_ADDR="127.0.0.1",
+        MASTER_PORT="29500",
+    )
 
 
 def end_other_ranks(original: Any, process: Any) -> None:

@@ -55,6 +55,13 @@ def parameter_ids() -> set[int]:
     return {id(each) for module in list(_modules.values()) for each in module._parameters.values()}
 
 
+def outermost_modules() -> list[Any]:
+    """Returns the modules that are no part of another."""
+    modules = list(_modules.values())
+    children = {id(child) for module in modules for child in module._modules.values()}
+    return [module for module in modules if id(module) not in children]
+
+
 def has_frozen_part() -> bool:
     """Whether more than a trifle of the parameters on the card is frozen, whether or not an optimizer holds it."""
     counts = {True: 0, False: 0}

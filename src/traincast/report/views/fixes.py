@@ -41,12 +41,17 @@ def sections(result: FitResult) -> list[Section]:
             parts.append(section(None, *smallest_cards))
     elif smallest_cards:
         goal = "gives it more room" if result.fits else "makes it fit"
-        parts.append(section(f"Nothing that was run {goal}", *smallest_cards))
+        where = " on one card" if any(each.confirmed for each in result.advice) else ""
+        parts.append(section(f"Nothing that was run{where} {goal}", *smallest_cards))
     else:
         return parts
-    if result.advice:
+    for each in result.advice:
+        if fix := each.confirmed:
+            title = f"On each of {each.gpu_count} such cards, confirmed by a virtual run"
+            parts.append(section(title, _figures([fix]), text(each.change), _changes(fix)))
+    if estimates := [each for each in result.advice if not each.confirmed]:
         parts.append(
-            section("Not run, but estimated (extrapolated)", *_advice(result.advice), is_detail=bool(result.fixes))
+            section("Not run, but estimated (extrapolated)", *_advice(estimates), is_detail=bool(result.fixes))
         )
     if result.levers_alone:
         parts.append(section("Each lever alone", _figures(result.levers_alone), is_detail=bool(result.fixes)))
@@ -91,7 +96,7 @@ def _smallest(card: SmallestCard) -> Text:
     return text(f"{job}, the smallest card for it is the {name}, where it needs {need} ({card.basis}).")
 
 
-def _advice(advice: tuple[Advice, ...]) -> list[Block]:
+def _advice(advice: Sequence[Advice]) -> list[Block]:
     rows = table("  lever", ">needs about", ">time", "result", "how")
     for each in advice:
         rows.add_row(

@@ -51,12 +51,19 @@ def _lines(name: str, trial: Trial, baseline: Trial | None) -> tuple[str, ...]:
         return _workload_lines(name, trial, baseline)
     notes = [note.partition(" ") for note in dict.fromkeys(trial.capture.trace.notes("lever-change"))]
     lines = [line for lever, _, change in notes if lever == name for line in change.splitlines()]
-    if name != "accumulation" or any("per_device_train_batch_size" in line for line in lines):
+    if name != _batch_setter(trial, baseline) or any("per_device_train_batch_size" in line for line in lines):
         return tuple(lines)
     if baseline and (passes := baseline.fit.accumulation or 1) > 1 and ".zero_grad()" in "".join(lines):
         lines = [f"# raise the script's own accumulation from {passes} to {trial.fit.accumulation} passes a step"]
     where = "in the DataLoader" if trial.capture.trace.notes("batch-overridden") else "where the command has {batch}"
     return (f"batch_size={trial.fit.batch}  # {where}", *lines)
+
+
+def _batch_setter(trial: Trial, baseline: Trial | None) -> str | None:
+    """The lever among whose lines the new batch belongs, if there is one."""
+    if lever_names.passes_of(trial.request.levers) > 1:
+        return "accumulation"
+    return "fsdp" if baseline and trial.fit.batch != baseline.fit.batch else None
 
 
 def _workload_lines(name: str, trial: Trial, baseline: Trial | None) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from traincast.commands.fit.fixes import advice
+from traincast.commands.fit.fixes import advice, sharding
 from traincast.commands.fit.fixes.changes import fix_of
 from traincast.commands.fit.fixes.forecast import EXPANDABLE, Combination, Forecast
 from traincast.errors import TraincastError
@@ -23,8 +23,10 @@ from traincast.results import Caveat
 from traincast.results.caveats import define, qualified
 from traincast.results.fixes import Advice
 from traincast.trace import observed
+from traincast.units import format_bytes
 from traincast.verdict.caveats import BATCH_OVERRIDDEN
 from traincast.verdict.failures import summary_of
+from traincast.verdict.multi_gpu import SAMPLES_REPEATED
 from traincast.verdict.need import safe_bytes
 from traincast.workloads.settings import settings_in
 
@@ -60,6 +62,7 @@ class FixSearch:
         self._forecast = Forecast(baseline)
         self._runs: dict[Combination, Trial | None] = {Combination(): baseline}
         self._failures: list[str] = []
+        self._sharded_run: Trial | None = None
         self._splits = self._even_splits()
 
     def result(self) -> Trial:
@@ -76,7 +79,7 @@ class FixSearch:
             each for each in suggestions if not (each.lever in was_run and LEVERS[each.lever].is_last_resort)
         ]
         if not is_solved:
-            suggestions = self._sharding(smallest) + suggestions
+            suggestions = self._sharding(smallest, may_run=not fixes) + suggestions
         alone = [run for each, run in self._runs.items() if run and len(each.levers) == 1]
         return baseline.with_caveats(
             *self._caveats(fixes),
@@ -104,13 +107,29 @@ class FixSearch:
         found.sort(key=lambda pair: (pair[0].effect.startswith("different"), pair[0].step_seconds or math.inf))
         return [trial for _, trial in found]
 
-    def _sharding(self, smallest: Combination) -> list[Advice]:
+    def _sharding(self, smallest: Combination, *, may_run: bool) -> list[Advice]:
         """The advice to shard, with no other lever if that takes no more cards."""
         if self._baseline.target.gpu_count > 1:
             return []
         bases = dict.fromkeys((Combination(), smallest))
-        found = (advice.sharding_for(self._trial(each), each.levers, self._baseline) for each in bases)
-        return sorted(filter(None, found), key=lambda each: each.gpu_count)[:1]
+        found = {each: sharding.projected(self._trial(each), each.levers, self._baseline) for each in bases}
+        estimates = {each: estimate for each, estimate in found.items() if estimate}
+        if not estimates:
+            return []
+        base = min(estimates, key=lambda each: estimates[each].gpu_count)
+        if not (may_run and sharding.can_be_run(self._baseline)):
+            return [estimates[base]]
+        can_set_batch = self._even_splits() != [1]
+        run = sharding.first_that_fits(self._runner, self._baseline, base, estimates[base].gpu_count, can_set_batch)
+        if isinstance(run, TraincastError):
+            self._failures.append(f"With fsdp, whose figures are therefore only an estimate: {summary_of(run)}")
+            return [estimates[base]]
+        if not run.fit.fits:
+            need = f"{format_bytes(run.needed_bytes)} on each of {run.target.gpu_count} cards"
+            self._failures.append(f"With {' + '.join(run.request.levers)}, it still needs {need}.")
+            return []
+        self._sharded_run = run
+        return [sharding.confirmed(run, self._baseline)]
 
     @property
     def _safe_share(self) -> float:
@@ -229,10 +248,10 @@ class FixSearch:
 
     def _caveats(self, fixes: list[Trial]) -> list[Caveat]:
         caveats = list(self._baseline.time_caveats)
-        for trial in fixes:
+        said = (BATCH_OVERRIDDEN.id, SAMPLES_REPEATED.id)  # by a fix's own lines: where its batch is set, and a sampler
+        for trial in filter(None, (*fixes, self._sharded_run)):
             names = " + ".join(fix_of(trial, self._baseline).levers)
-            # A fix's own lines say where its batch was set.
-            caveats += qualified(names, (caveat for caveat in trial.fit.caveats if caveat.id != BATCH_OVERRIDDEN.id))
+            caveats += qualified(names, (caveat for caveat in trial.fit.caveats if caveat.id not in said))
         if self._failures:
             caveats.append(_LEVER_FAILED(" ".join(self._failures)))
         request = self._baseline.request
