@@ -74,6 +74,10 @@ class _ShardedRank:
             dataclasses.replace(each, size_bytes=self._shard_bytes(each.size_bytes)) if _is_shard(each) else each
             for each in timeline.allocations
         ]
+        self._tied_sizes = set[int]()
+        for index in _tied_sums(timeline):  # made where the weight's view was, which is on FSDP's stream
+            self.allocations[index] = dataclasses.replace(self.allocations[index], stream=_GATHER_STREAM)
+            self._tied_sizes.add(self.allocations[index].size_bytes)
         self.events: list[Event] = []
         self._gathered: dict[str, int] = {}  # by unit
         self._whole_gradients: dict[str, list[int]] = collections.defaultdict(list)  # by unit, until it is reduced
@@ -153,7 +157,8 @@ class _ShardedRank:
         sizes = collections.Counter(self.allocations[index].size_bytes for index in gradients)
         self._gradient_sizes[unit] |= sizes
         added = (self._gradient_sizes[unit] - sizes).elements()
-        held = [self._allocate(added_bytes, 0, "gradients", unit, at) for added_bytes in added]
+        streams = ((each, _GATHER_STREAM if each in self._tied_sizes else 0) for each in added)
+        held = [self._allocate(added_bytes, stream, "gradients", unit, at) for added_bytes, stream in streams]
         flat = self._allocate(size_bytes, _GATHER_STREAM, "gradients", unit, at)
         for index in (*gradients, *held):
             self._free(index)
@@ -200,6 +205,26 @@ def _cached_casts(timeline: MemoryTimeline) -> set[int]:
             freed = (index for kind, index in events[last:] if kind == FREE and index in made)
             found.update(each for each in freed if (allocations[each].module, allocations[each].size_bytes) in halves)
     return found
+
+
+def _tied_sums(timeline: MemoryTimeline) -> list[int]:
+    """The sums of a tied weight's two gradients: each is made just as two tensors of its own size are freed."""
+    allocations = timeline.allocations
+    events = [event for event in timeline.events if event[0] in (ALLOCATE, FREE)]
+    sums = [
+        made[1]
+        for made, first, second in zip(events, events[1:], events[2:], strict=False)
+        if (made[0], first[0], second[0]) == (ALLOCATE, FREE, FREE)
+        and allocations[made[1]].site.phase == "backward"
+        and len({allocations[index].size_bytes for _, index in (made, first, second)}) == 1
+        and made[1] not in (first[1], second[1])
+    ]
+    kept = {_place_and_size(allocations[index]) for index in sums if allocations[index].category == "gradients"}
+    return [index for index in sums if _place_and_size(allocations[index]) in kept]  # or added to an earlier pass's
+
+
+def _place_and_size(allocation: Allocation) -> tuple[records.Site, int]:
+    return allocation.site, allocation.size_bytes
 
 
 def _is_shard(allocation: Allocation) -> bool:
