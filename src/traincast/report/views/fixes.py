@@ -46,9 +46,9 @@ def sections(result: FitResult) -> list[Section]:
     else:
         return parts
     for each in result.advice:
-        if fix := each.confirmed:
+        if run := each.confirmed:
             title = f"On each of {each.gpu_count} such cards, confirmed by a virtual run"
-            parts.append(section(title, _figures([fix]), text(each.change), _changes(fix)))
+            parts.append(section(title, _figures([run]), text(each.change), _changes(run)))
     if estimates := [each for each in result.advice if not each.confirmed]:
         parts.append(
             section("Not run, but estimated (extrapolated)", *_advice(estimates), is_detail=bool(result.fixes))
