@@ -25,6 +25,7 @@ CASES = {
     "Llama at batch 8, autocast, checkpointing, accumulation": _setup(
         "llama", 8, "amp-bf16", checkpointing="yes", accumulation=2
     ),
+    "Llama at batch 4, fp32, reentrant checkpointing": _setup("llama", 4, "fp32", checkpointing="reentrant"),
     "BERT at batch 8, autocast": _setup("bert", 8, "amp-bf16"),
     "BERT at batch 1, fp32, accumulation": _setup("bert", 1, "fp32", accumulation=2),
 }

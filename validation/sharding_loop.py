@@ -23,7 +23,9 @@ def _six_layers(setup: Setup) -> nn.Module:
 def train(setup: Setup, model: nn.Module) -> Steps:
     from traincast.workloads.finetuning import enable_checkpointing
 
-    if setup.has("checkpointing"):
+    if setup.option("checkpointing", "") == "reentrant":
+        model.gradient_checkpointing_enable({"use_reentrant": True})
+    elif setup.has("checkpointing"):
         enable_checkpointing(model)
     if setup.ranks > 1:
         layers = {type(each[0]) for each in model.modules() if isinstance(each, nn.ModuleList)}

@@ -20,9 +20,12 @@ _NAMED_TYPES = (str, torch.dtype, torch.device, torch.memory_format)
 _calls: dict[Any, int] = {}
 _sites: dict[tuple[str, str, str, str], int] = {}
 _forward_places: dict[int, tuple[str, str, str]] = {}  # by the sequence number of the autograd node
+# Reentrant checkpointing makes nodes of its own for an inner pass, and the backward thread numbers them from 0 again.
+_recomputed_places: dict[int, tuple[str, str, str]] = {}
 
 operator_count = 0
 optimizer_depth = 0
+backward_depth = 0
 model_call_listeners: list[Callable[[Any, Any], None]] = []
 download_listeners: list[Callable[[int], None]] = []
 graph_operators: list[tuple[int, int]] | None = None  # while a CUDA graph is being captured
@@ -94,7 +97,10 @@ def current_site() -> tuple[int, str]:
     if node is not None:
         phase = "backward"
         if not module:
-            module, line, script_line = _forward_places.get(node._sequence_nr(), ("", line, script_line))
+            places = _recomputed_places if backward_depth > 1 else _forward_places
+            module, line, script_line = places.get(node._sequence_nr(), ("", line, script_line))
+        else:
+            _recomputed_places.setdefault(torch.autograd._get_sequence_nr() - 1, (module, line, script_line))
     elif optimizer_depth and not module and not torch.is_grad_enabled():
         phase = "optimizer"
     else:
@@ -109,6 +115,7 @@ def current_site() -> tuple[int, str]:
 
 def forget_forward_places() -> None:
     _forward_places.clear()
+    _recomputed_places.clear()
 
 
 def run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:

@@ -37,7 +37,6 @@ _numbers = itertools.count()
 _optimizer_numbers: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 _trained_counts: dict[int, int] = {}
 _trained_models: set[int] = set()
-_backward_depth = 0
 _has_gpu_backward = False
 _evaluating: int | None = None
 
@@ -87,16 +86,16 @@ def count_backward_passes(original: Any, *args: Any, **kwargs: Any) -> Any:
 
     Passes per update give the accumulation, and stand for steps where there is no optimizer.
     """
-    global _backward_depth, _has_gpu_backward
-    _backward_depth += 1
+    global _has_gpu_backward
+    recorder.backward_depth += 1
     operators_before = recorder.operator_count
     try:
         result = original(*args, **kwargs)
     finally:
-        _backward_depth -= 1
+        recorder.backward_depth -= 1
     _has_gpu_backward |= recorder.operator_count > operators_before
     # Reentrant checkpointing calls it from inside a backward pass, and `autograd.grad` fills no gradients.
-    if not _backward_depth and kwargs.get("accumulate_grad") and _has_gpu_backward:
+    if not recorder.backward_depth and kwargs.get("accumulate_grad") and _has_gpu_backward:
         _record_backends()
         if not policy.updates and not policy.passes_without_update:
             models.note_unquantized_experts()
