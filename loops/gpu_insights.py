@@ -1,4 +1,4 @@
-"""GPU-Insights' three networks, rebuilt to its sizes: a ViT-B/16, the classic U-Net and a small diffusion U-Net."""
+"""GPU-Insights' networks, rebuilt to its sizes: ResNet-50, ViT-B/16, the classic U-Net and a small diffusion U-Net."""
 
 import itertools
 
@@ -109,7 +109,21 @@ class _Denoiser(nn.Module):
         return self.leave(x)
 
 
-_NETWORKS = {"vit-b16-own": _Vit, "unet2d-own": _Segmenter, "ddpm-unet-own": _Denoiser}
+def _small_resnet() -> nn.Module:
+    """ResNet-50 for 32 pixels, whose stem keeps the resolution."""
+    import torchvision
+
+    model = torchvision.models.resnet50(num_classes=10)
+    model.conv1, model.maxpool = nn.Conv2d(3, 64, 3, padding=1, bias=False), nn.Identity()
+    return model
+
+
+_NETWORKS = {
+    "resnet50-cifar-own": _small_resnet,
+    "vit-b16-own": _Vit,
+    "unet2d-own": _Segmenter,
+    "ddpm-unet-own": _Denoiser,
+}
 
 
 def network(setup: Setup) -> nn.Module:
@@ -130,3 +144,24 @@ def training_time(setup: Setup, model: nn.Module) -> Steps:
     yield from training.timed_steps(
         setup, lambda: loss_of(setup, compiled(images)), optimizer, scales_loss=scales_loss, waits=False
     )
+
+
+@loop(network, "torchvision")
+def training_memory(setup: Setup, model: nn.Module) -> Steps:
+    """Eager, with every batch put on the card beforehand."""
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+    label_shape = (setup.batch, *setup.sides) if isinstance(model, _Segmenter) else (setup.batch,)
+    batches = [
+        (training.images_and_labels(setup)[0], torch.empty(label_shape, dtype=torch.long, device="cuda"))
+        for _ in range(int(setup.option("samples_on_gpu")) // setup.batch)
+    ]
+    for images, labels in batches[: training.STEPS + 1]:
+        optimizer.zero_grad()
+        with training.autocast(setup):
+            if isinstance(model, _Denoiser):
+                loss = loss_of(setup, model(images + torch.randn_like(images)))
+            else:
+                loss = functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+        yield
