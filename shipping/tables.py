@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 
 from traincast.hardware.catalogue import all_cards, find_card, is_as_shipped
-from traincast.jobs.batch_tables import BatchTable
+from traincast.jobs.batch_tables import StoredTable
 from traincast.jobs.shipped import archive, generation_of, tabulator_of
 from traincast.jobs.shipped.settings import GENERATIONS, SHIPPED, TABLES, USUAL_LENGTHS, Shipped
 from traincast.launch.limits import usable_cores
@@ -16,12 +16,13 @@ def runs_of(settings: Sequence[Shipped]) -> list[tuple[str, str]]:
     return [(each.name, gpu) for each in settings for gpu in GENERATIONS if each.is_recipe and gpu in each.cards]
 
 
-def tables_of(name: str, gpu: str, lengths: Sequence[int] = USUAL_LENGTHS) -> dict[tuple[str, str, int], BatchTable]:
+def tables_of(name: str, gpu: str, lengths: Sequence[int] = USUAL_LENGTHS) -> dict[tuple[str, str, int], StoredTable]:
     shipped, run_on = next(each for each in SHIPPED if each.name == name), find_card(gpu)
     cards = [card for card in all_cards() if is_as_shipped(card) and generation_of(card) == run_on]
     tabulator = tabulator_of(shipped, run_on)
     return {
-        (name, gpu, length): tabulator.table(cards, length) for length in (lengths if shipped.takes_any_length else [1])
+        (name, gpu, length): tabulator.table(length).stored(cards)
+        for length in (lengths if shipped.takes_any_length else [1])
     }
 
 

@@ -8,8 +8,8 @@ import traincast
 from shipping import calculator
 from shipping.tables import runs_of, tables_of
 from traincast.hardware.catalogue import find_card
-from traincast.jobs.batch_tables import BatchTable
-from traincast.jobs.shipped import archive
+from traincast.jobs.batch_tables import StoredTable
+from traincast.jobs.shipped import archive, tabulator_of
 from traincast.jobs.shipped.settings import SHIPPED, TABLES
 
 
@@ -29,6 +29,17 @@ def test_a_table_is_what_todays_code_makes_of_its_trace(name, gpu):
         assert stored.pass_microseconds == {
             gpu: pytest.approx(times, rel=1e-3) for gpu, times in table.pass_microseconds.items()
         }
+
+
+@pytest.mark.parametrize("name", ["hf-qwen2.5-0.5b-lora-checkpointing-16-all-linear-bf16", "yolo-yolo11n"])
+def test_a_table_that_is_worked_out_as_it_is_read_gives_what_the_whole_one_does(name):
+    setting, card = next(each for each in SHIPPED if each.name == name), find_card("rtx-3090")
+    tabulator, length = tabulator_of(setting, card), 300 if setting.takes_any_length else 1
+    whole = tabulator.table(length).stored([card])
+    for room_bytes in (0, whole.allocator_bytes[0], whole.allocator_bytes[3] - 1, 20 << 30):
+        lazy = tabulator.table(length)
+        assert (batch := lazy.largest_batch(room_bytes)) == whole.largest_batch(room_bytes)
+        assert not batch or lazy.samples_per_second(card, batch) == whole.samples_per_second(card, batch)
 
 
 def test_every_recipe_has_its_tables():
@@ -65,7 +76,7 @@ def test_a_card_that_the_user_changed_is_timed_anew(tmp_path, monkeypatch):
 @given(st.integers(0, 10**10), st.integers(1, 10**9), st.integers(1, 1024))
 def test_linear_growth_is_read_back_between_the_rows(fixed, each, batch):
     card, rows = find_card("t4"), [fixed + each * 2**row for row in range(11)]
-    table = BatchTable(
+    table = StoredTable(
         allocator_bytes=rows,
         blas_workspaces=0,
         category_bytes={},

@@ -1,5 +1,6 @@
 """The command line. Each public module here defines one `command`, named after the module."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -35,6 +36,9 @@ class _Commands(click.Group):
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         _open_closed_streams()
+        # Modules and traces are many objects that all stay in use, and searching them is a fifth of the time.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             return super().main(*arguments, **options)
         except OSError as error:  # click has already ended quietly if it was a closed pipe
@@ -87,4 +91,3 @@ def _fail(message: str, exit_code: int) -> NoReturn:
 @click.version_option(package_name="traincast")
 def main() -> None:
     """Plan and diagnose PyTorch training on NVIDIA GPUs, with no GPU."""
-    gc.set_threshold(100_000)  # a trace is many objects that all stay in use, and searching them is a fifth of the time

@@ -68,12 +68,12 @@ class Recipes:
         if (table := self._table(settings, card, may_run=may_run)) is None:
             return None
         overhead_bytes = table.overhead_bytes(card) + target.in_use_bytes
-        needed_bytes, capacity_bytes = table.allocator_bytes[0] + overhead_bytes, card.capacity_bytes
+        needed_bytes, capacity_bytes = table.need_bytes(0) + overhead_bytes, card.capacity_bytes
         verdict: Verdict = "tight" if is_tight(needed_bytes, capacity_bytes) else "fits"
         batch = rounded_batch(max(1, table.largest_batch(safe_bytes(capacity_bytes) - overhead_bytes)))
         if needed_bytes > capacity_bytes:
             verdict, batch = "does_not_fit", 0
-        rest_bytes = table.allocator_bytes[0] - sum(table.category_bytes.values())
+        rest_bytes = table.need_bytes(0) - sum(table.category_bytes.values())
         return Recipe(
             method=method,
             settings=settings,
@@ -110,4 +110,4 @@ class Recipes:
         if smaller.is_cut_short or larger.is_cut_short:
             return None
         run = ScalableRun.of(paired(smaller.process, larger.process), *map(Shape, _BATCHES))
-        return Tabulator(run, run_on).table(self._cards_like(run_on), host=self._host)
+        return Tabulator(run, run_on).table(host=self._host)

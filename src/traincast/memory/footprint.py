@@ -29,6 +29,11 @@ class Footprints:
     def min_bytes(self) -> int:
         return least_possible_bytes(self.timeline)
 
+    @property
+    def max_bytes(self) -> int:
+        """What the allocator's model takes if nothing holds it back. It needs no more."""
+        return self._unlimited.peak_reserved_bytes
+
     @functools.cached_property
     def _unlimited(self) -> Replay:
         return replay(self.timeline, UNLIMITED, self._captured_card_bytes)

@@ -12,6 +12,7 @@ from traincast.trace.run import Process
 
 # Where a script uses several, the later says more: ZeRO's optimizer is used with DDP.
 _STRATEGIES = ("ddp", "zero1", "zero2", "zero3", "fsdp", "fsdp2")
+_NOT_MATCHED = {records.Op, records.Alloc, records.Free, records.Reusable}
 _LAYER = re.compile(r".*?\.\d+(?=\.|$)")
 
 
@@ -85,11 +86,13 @@ def weights_of(process: Process) -> Weights:
     live: dict[int, str] = {}  # the module of each weight, by address
     parameters, trained_with, gradients, this_pass = (collections.Counter[str]() for _ in range(4))
     for record in process.records:
+        if type(record) is records.Alloc:  # `match` is slow, and these four kinds are nearly all of a trace
+            sizes[record.address] = record.size_bytes
+        elif type(record) is records.Free and record.address in live:
+            parameters[live.pop(record.address)] -= sizes[record.address]
+        if type(record) in _NOT_MATCHED:
+            continue
         match record:
-            case records.Alloc(address, size_bytes):
-                sizes[address] = size_bytes
-            case records.Free(address) if address in live:
-                parameters[live.pop(address)] -= sizes[address]
             case records.Tag("parameters", module, addresses):
                 for address in filter(sizes.__contains__, addresses):
                     live[address] = module
@@ -103,6 +106,7 @@ def weights_of(process: Process) -> Weights:
     return Weights(trained_with, gradients)
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def layer_of(module: str) -> str:
     """The outermost numbered block that holds the module, or "" if none does."""
     return found[0] if (found := _LAYER.match(module)) else ""

@@ -59,7 +59,10 @@ class Process:
 
     @functools.cached_property
     def records(self) -> list[Record]:
-        return [record for line in self.text.splitlines() if line and (record := _decode(line)) is not None]
+        try:
+            return _decoder.decode_lines(self.text)
+        except msgspec.DecodeError:  # which of the lines is at fault decides what happens
+            return [record for line in self.text.splitlines() if line and (record := _decode(line)) is not None]
 
     @functools.cached_property
     def outline(self) -> list[Record]:

@@ -52,17 +52,24 @@ class ScalableRun(msgspec.Struct, frozen=True, dict=True):
 
     def at(self, shape: Shape, extra_steps: int = 0) -> PackedProcess:
         """The run at this shape, with its last step repeated."""
-        if extra_steps not in self._unpacked:
-            self._unpacked[extra_steps] = _Unpacked(self, extra_steps)
-        return self._unpacked[extra_steps].at(shape)
+        return self._unpacked_with(extra_steps).at(shape)
+
+    def sizes_at(self, shape: Shape, extra_steps: int = 0) -> Column:
+        """The bytes of each allocation that `at` would give."""
+        return self._unpacked_with(extra_steps).sizes_at(shape)
 
     def with_workspaces(self, shape: Shape, extra_steps: int, own_bytes: int, wanted_bytes: int) -> PackedProcess:
         """The same as on a card whose libraries' fixed workspaces have another size. That is extrapolated."""
         process = self.at(shape, extra_steps)
-        tensors, is_fixed = process.tensors, self._unpacked[extra_steps].is_fixed
+        tensors, is_fixed = process.tensors, self._unpacked_with(extra_steps).is_fixed
         are_wanted = is_fixed & tensors.recorded_categories.are("workspaces") & (tensors.sizes_bytes == own_bytes)
         tensors = tensors._replace(sizes_bytes=np.where(are_wanted, wanted_bytes, tensors.sizes_bytes))
         return process.with_memory(process.kinds, process.rows, tensors, [EXTRAPOLATED])
+
+    def _unpacked_with(self, extra_steps: int) -> "_Unpacked":
+        if extra_steps not in self._unpacked:
+            self._unpacked[extra_steps] = _Unpacked(self, extra_steps)
+        return self._unpacked[extra_steps]
 
     @functools.cached_property
     def _unpacked(self) -> dict[int, "_Unpacked"]:
@@ -135,13 +142,16 @@ class _Unpacked:
     def at(self, shape: Shape) -> PackedProcess:
         if shape not in self._made:
             scale = _Scale(*self._shapes, shape)
-            sizes_bytes = columns.sizes([scale(own, twin) for own, twin in self._sizes.names])
-            tensors = self._tensors._replace(sizes_bytes=columns.sizes(sizes_bytes[self._sizes.codes]))
+            tensors = self._tensors._replace(sizes_bytes=self.sizes_at(shape))
             others = [scale.record(own, twin) for own, twin in self._others]
             calls = {each.number: each for each in others if type(each) is records.Call}
             notes = [] if shape == self._shapes[0] else [EXTRAPOLATED]
             self._made[shape] = PackedProcess(self._kinds, self._rows, tensors, self._operators, others, calls, notes)
         return self._made[shape]
+
+    def sizes_at(self, shape: Shape) -> Column:
+        scale = _Scale(*self._shapes, shape)
+        return columns.sizes(columns.sizes([scale(own, twin) for own, twin in self._sizes.names])[self._sizes.codes])
 
     def _entries(self, run: ScalableRun, extra_steps: int) -> tuple[Column, Column]:
         order, numbers = columns.numbers(run.order), columns.numbers(run.numbers)
@@ -170,9 +180,19 @@ class _Unpacked:
 
 def _distinct_pairs(firsts: Column, seconds: Column) -> tuple[Column, Column, Column]:
     """The two halves of each distinct pair, in order, and which of those each given pair is."""
-    base = seconds.max(initial=0) + 1
-    distinct, codes = np.unique(firsts * base + seconds, return_inverse=True)
-    return distinct // base, distinct % base, codes
+    (firsts, first_codes), (seconds, second_codes) = _distinct(firsts), _distinct(seconds)
+    base = max(1, len(seconds))
+    pairs, codes = _distinct(first_codes * base + second_codes)
+    return firsts[pairs // base], seconds[pairs % base], codes
+
+
+def _distinct(numbers: Column) -> tuple[Column, Column]:
+    """As `np.unique` with its inverse, for numbers that are small enough to need no sorting."""
+    is_present = np.zeros(numbers.max(initial=0) + 1, bool)
+    is_present[numbers] = True
+    distinct, codes = np.flatnonzero(is_present), np.empty(len(is_present), np.int64)
+    codes[distinct] = np.arange(len(distinct))
+    return distinct, codes[numbers]
 
 
 class _Scale:

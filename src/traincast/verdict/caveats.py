@@ -59,7 +59,7 @@ class _JudgedRun:
         return self.is_whole or bool(epoch and epoch.number == epoch.total)
 
     def called(self, pattern: str) -> bool:
-        return any(re.search(pattern, call.name) for call in self.process.calls.values())
+        return any(re.search(pattern, name) for name in {call.name for call in self.process.calls.values()})
 
 
 _rules = Rules[_JudgedRun]()

@@ -10,6 +10,7 @@ from traincast.hardware.card import Card
 from traincast.jobs import split_batch
 from traincast.jobs.runner import Runner
 from traincast.results.fit import FitResult
+from traincast.timing.step import StepTime, step_time
 from traincast.trace.request import BatchSplit, Request
 from traincast.trace.run import Trace
 from traincast.verdict import other_cards
@@ -28,6 +29,7 @@ class CardGroup:
         self.trace, self._runner = trace, runner
         self.card, self.gpu_count = trace.request.card, trace.request.gpu_count
         self.split = trace.request.split
+        self._times: dict[tuple[Card, str | None], StepTime] = {}
 
     @functools.cached_property
     def capture(self) -> Capture:
@@ -65,6 +67,12 @@ class CardGroup:
             return need_of(self.capture, self.target(card, count), projection)
         except (CommandFailedError, UnsupportedError):
             return None
+
+    def time_on(self, card: Card, host: str | None) -> StepTime:
+        """The step on one card. A plan asks for it again after each round of runs."""
+        if (card, host) not in self._times:
+            self._times[card, host] = step_time(self.capture.process, card, host)
+        return self._times[card, host]
 
     def covers_gpu_count(self, count: int) -> bool:
         """Whether the run can answer for this many cards. A script that used one can be projected to any number."""

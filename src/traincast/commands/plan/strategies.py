@@ -14,7 +14,7 @@ from traincast.hardware.cluster import Cluster
 from traincast.results import Basis, Caveat
 from traincast.results.fixes import Verdict
 from traincast.timing import parallel
-from traincast.timing.step import StepTime, step_time
+from traincast.timing.step import StepTime
 from traincast.trace.request import BatchSplit
 from traincast.verdict import multi_gpu
 from traincast.verdict.judge import judge
@@ -81,7 +81,7 @@ def _estimate(group: CardGroup, cluster: Cluster, name: str, is_own: bool) -> St
     if not (need and need.verdict == "does_not_fit") and not group.capture.failure:
         if count > 1:
             together = (_PROJECTIONS[name] if is_projected else parallel.parallel_step_time)(process, cluster)
-        time = together.time if together else step_time(process, card, cluster.host)
+        time = together.time if together else group.time_on(card, cluster.host)
     basis = (need or group.reference).basis if is_own else "extrapolated"
     caveats = judge(group.capture, group.target(card, count), name).caveats if need and count > 1 else ()
     return StrategyEstimate(

@@ -64,7 +64,7 @@ def table_for(request: Request, cards: Sequence[Card], host: str | None) -> Batc
         and all(is_as_shipped(card) and card.id in table.pass_microseconds for card in cards)
     ):
         return table
-    return tabulator_of(shipped, request.card).table(cards, length, host)
+    return tabulator_of(shipped, request.card).table(length, host)
 
 
 def tabulator_of(shipped: Shipped, run_on: Card) -> Tabulator:

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from traincast.jobs.batch_tables import BatchTable
+from traincast.jobs.batch_tables import StoredTable
 from traincast.trace.scalable import ScalableRun
 
 
@@ -19,7 +19,7 @@ class Archive(msgspec.Struct, frozen=True):
 Tables = dict[tuple[str, str, int], msgspec.Raw]  # by setting, card and length
 
 
-def raw(value: ScalableRun | BatchTable) -> msgspec.Raw:
+def raw(value: ScalableRun | StoredTable) -> msgspec.Raw:
     """A part of a file that is decoded only if it is asked for."""
     return msgspec.Raw(msgspec.msgpack.encode(value))
 
@@ -45,9 +45,9 @@ def tables_in(path: Path) -> Tables:
     return tables
 
 
-def table_in(path: Path, name: str, gpu: str, length: int) -> BatchTable | None:
+def table_in(path: Path, name: str, gpu: str, length: int) -> StoredTable | None:
     found = tables_in(path).get((name, gpu, length))
-    return None if found is None else msgspec.msgpack.decode(found, type=BatchTable)
+    return None if found is None else msgspec.msgpack.decode(found, type=StoredTable)
 
 
 @functools.lru_cache(maxsize=3)
