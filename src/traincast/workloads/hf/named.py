@@ -51,6 +51,7 @@ def plain_name(name: str) -> str:
     return _IGNORED_WORDS.sub("", re.sub(r"[\s_:]+", "-", name.lower()))
 
 
+@functools.lru_cache(maxsize=256)
 def _key(name: str) -> str:
     """The name without the hyphens that people leave out, which are those not between two digits."""
     return re.sub(r"(?<!\d)-|-(?!\d)", "", plain_name(name))
