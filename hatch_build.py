@@ -17,6 +17,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NATIVE = Path(__file__).parent / "src" / "traincast" / "native"
 FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Wno-unused-parameter", "-D_GNU_SOURCE", "-fPIC", "-shared"]
+UNWINDING = ["-fasynchronous-unwind-tables", "-Wl,--eh-frame-hdr"]  # torch's exceptions pass through our frames
 LINK = ["-Wl,-Bsymbolic", "-ldl", "-lpthread"]
 # Under the driver's own name, the stand-in is what the loader returns to anyone who asks for the driver.
 SONAMES = {"cuda": "libcuda.so.1", "nvml": "libnvidia-ml.so.1"}
@@ -29,7 +30,7 @@ def compile_library(name: str) -> None:
     sources = sorted((NATIVE / name).glob("*.c"))
     compiler = shlex.split(os.environ.get("CC", "cc"))
     soname = f"-Wl,-soname,{SONAMES.get(name, target.name)}"
-    subprocess.run([*compiler, *FLAGS, *sources, "-o", partial, soname, *LINK], check=True)
+    subprocess.run([*compiler, *FLAGS, *UNWINDING, *sources, "-o", partial, soname, *LINK], check=True)
     partial.replace(target)
 
 

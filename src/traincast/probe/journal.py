@@ -36,8 +36,11 @@ class Journal:
         return len(self._noted)
 
     def write(self, *record: Any) -> None:
+        self.write_line(encode(record))
+
+    def write_line(self, line: str) -> None:
         self.writes += 1
-        self.pending.append(encode(record))
+        self.pending.append(line)
 
     def note(self, kind: str, detail: str = "") -> None:
         """Record, once and at once, a fact that qualifies the answer."""

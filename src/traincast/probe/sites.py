@@ -5,8 +5,8 @@ Module hooks would be simpler, but they change torch's own fast paths and what D
 
 from __future__ import annotations
 
+import functools
 import os
-import sys
 import weakref
 from types import CodeType, FrameType
 from typing import Any
@@ -15,16 +15,27 @@ import torch
 
 from . import folders, settings
 
-_HIDDEN, _MODULE_CALL, _LIBRARY, _SCRIPT = range(4)
+_HIDDEN, _MODULE_CALL, _LIBRARY, _SCRIPT = range(4)  # as in native/cuda/frames.c
 _HIDDEN_FOLDERS = (folders.TORCH, folders.PROBE, os.path.join(settings.RUN_FOLDER, ""))
 _WRAPPERS = ("accelerate/", "IPython/")  # they only pass on the script's own calls
 
+
+class _Lines(dict[int, str]):
+    """The text for each line of a file, by its number."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    def __missing__(self, number: int) -> str:
+        return self.setdefault(number, f"{self.path}:{number}")
+
+
 # By the id of a code object (hashing one is slow), with the object itself so that the id stays its own.
-_codes: dict[int, tuple[int, str, CodeType]] = {}
+_codes: dict[int, tuple[int, _Lines, CodeType]] = {}
 _names: dict[int, tuple[weakref.ref[Any], str]] = {}
 
 
-def _classify(code: CodeType) -> tuple[int, str, CodeType]:
+def _classify(code: CodeType) -> tuple[int, _Lines, CodeType]:
     path = code.co_filename
     if code is torch.nn.Module._wrapped_call_impl.__code__:
         kind = _MODULE_CALL
@@ -35,7 +46,14 @@ def _classify(code: CodeType) -> tuple[int, str, CodeType]:
     else:
         kind = _HIDDEN if path.startswith(folders.STANDARD_LIBRARY) else _SCRIPT
         path = folders.script_path(path)
-    return _codes.setdefault(id(code), (kind, path, code))
+    return _codes.setdefault(id(code), (kind, _Lines(path), code))
+
+
+@functools.cache
+def _locator() -> Any:
+    from .virtual import device  # the rest of this module works with no virtual GPU
+
+    return device.locator(_codes, _classify)
 
 
 def locate() -> tuple[str, str, FrameType | None, FrameType | None]:
@@ -44,25 +62,13 @@ def locate() -> tuple[str, str, FrameType | None, FrameType | None]:
     The lines are the innermost outside torch and the innermost of the script's own. The frames are the innermost and
     the outermost module call.
     """
-    line = script_line = ""
-    innermost = outermost = None
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        kind, path, _ = _codes.get(id(frame.f_code)) or _classify(frame.f_code)
-        if kind == _MODULE_CALL:
-            innermost, outermost = innermost or frame, frame
-        elif kind and not script_line:
-            line = line or f"{path}:{frame.f_lineno}"
-            if kind == _SCRIPT:
-                script_line = f"{path}:{frame.f_lineno}"
-        frame = frame.f_back
-    return line, script_line, innermost, outermost
+    return _locator()()
 
 
 def shown_path(code: CodeType) -> str | None:
     """Returns the short path of the script's or a library's code. None for torch's, the probe's and Python's own."""
-    kind, path, _ = _codes.get(id(code)) or _classify(code)
-    return path if kind in (_LIBRARY, _SCRIPT) else None
+    kind, lines, _ = _codes.get(id(code)) or _classify(code)
+    return lines.path if kind in (_LIBRARY, _SCRIPT) else None
 
 
 def is_script(code: CodeType) -> bool:
@@ -89,8 +95,11 @@ def known_name(module: Any) -> str | None:
     return name if reference and reference() is module else None
 
 
-def module_name(module: Any, root: Any) -> str:
-    """Returns the module's path under the outermost module that it was first seen in."""
-    if known_name(module) is None:
-        name_modules(root if known_name(root) is None else module)
+def module_name(call: FrameType, outermost_call: FrameType) -> str:
+    """Returns the path of the module that is being called, under the outermost module that it was first seen in."""
+    module = call.f_locals["self"]
+    if (name := known_name(module)) is not None:
+        return name
+    root = outermost_call.f_locals["self"]
+    name_modules(root if known_name(root) is None else module)
     return known_name(module) or type(module).__name__

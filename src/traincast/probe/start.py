@@ -15,6 +15,7 @@ from .patching import after_import
 
 _IMPORTING_THRESHOLD = 100_000
 _usual_thresholds = gc.get_threshold()
+_frozen_at_start = gc.get_freeze_count()
 
 
 def install() -> None:
@@ -68,9 +69,9 @@ def _parts() -> list[Any]:
     # Collectives have kernels of their own, which must be there before `dispatch` gives one to every other operator.
     parts: list[Any] = [visible_cards, ranks, host_weights, dispatch]
     if settings.IS_CAPTURE:
-        from .recording import card_reads, loader_timing, loaders, models, training_loop
+        from .recording import card_reads, known_calls, loader_timing, loaders, models, training_loop
 
-        parts += [training_loop, models, loaders, loader_timing, card_reads]
+        parts += [known_calls, training_loop, models, loaders, loader_timing, card_reads]
     if settings.IS_CAPTURE and settings.LOOKS_FURTHER:
         from .recording import outside_time, queue_feeds
 
@@ -84,4 +85,7 @@ def _note_build(torch: Any, architectures: str) -> None:
 
 def _collect_as_usual() -> None:
     if gc.get_threshold()[0] == _IMPORTING_THRESHOLD:  # or the script has set its own
+        if gc.get_freeze_count() == _frozen_at_start:
+            gc.freeze()  # with the next line, makes the imports' objects old without looking through them
+            gc.unfreeze()
         gc.set_threshold(*_usual_thresholds)

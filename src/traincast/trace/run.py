@@ -62,7 +62,8 @@ class Process:
         try:
             return _decoder.decode_lines(self.text)
         except msgspec.DecodeError:  # which of the lines is at fault decides what happens
-            return [record for line in self.text.splitlines() if line and (record := _decode(line)) is not None]
+            decode = functools.cache(_decode)  # most lines come again in each step
+        return [record for record in map(decode, filter(None, self.text.splitlines())) if record is not None]
 
     @functools.cached_property
     def outline(self) -> list[Record]:

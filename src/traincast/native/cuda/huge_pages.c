@@ -2,6 +2,7 @@
 //
 // Each is mapped afresh, written once and freed, so faulting its pages in would take as long as the arithmetic. The
 // script's own tensors are left alone: their time and RAM are measured.
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,10 +11,12 @@
 
 #define HUGE_PAGE_BYTES (2 * MIB)
 #define MIN_BYTES (32 * MIB)
+#define TRIM_BYTES (128 * MIB)  // a block of this size sets the peak, to which the holes left by smaller ones would add
 
 static __thread int wanted;
 
 static int allocate(void** pointer, size_t alignment, size_t bytes) {
+  if (wanted > 0 && bytes >= TRIM_BYTES) malloc_trim(0);
   int error = posix_memalign(pointer, alignment, bytes);
   // The advice ends with a block that has a mapping to itself. In the heap it would stay, for the script's blocks too.
   if (!error && wanted > 0 && bytes >= MIN_BYTES && *pointer > sbrk(0)) {

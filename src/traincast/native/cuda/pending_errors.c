@@ -5,6 +5,7 @@
 // the exception aside, calls the real one's, and puts it back.
 #include <dlfcn.h>
 
+#include "python.h"
 #include "virtual.h"
 
 // As in c10/core/impl/PyInterpreter.h. The trace's methods return nothing and take at most three integers.
@@ -17,23 +18,35 @@ typedef struct {
   const Tracer* tracer;
 } Interpreter;
 
-// The library is also loaded into programs that are not Python.
-extern int Py_IsInitialized(void) __attribute__((weak));
-extern int PyGILState_Ensure(void) __attribute__((weak));
-extern void PyGILState_Release(int) __attribute__((weak));
-extern void PyErr_Fetch(void**, void**, void**) __attribute__((weak));
-extern void PyErr_Restore(void*, void*, void*) __attribute__((weak));
-
 static const Interpreter* real;
+static PyObject* direct_callbacks[64];  // by slot
+static __thread int current_slot;
 
 static void forward(int slot, uintptr_t a, uintptr_t b, uintptr_t c) {
   if (!Py_IsInitialized()) return;
-  void *type, *value, *traceback;
+  PyObject *type, *value, *traceback;
   int lock = PyGILState_Ensure();
   PyErr_Fetch(&type, &value, &traceback);
-  real->tracer->methods[slot](real->tracer, a, b, c);
+  if (direct_callbacks[slot]) {
+    PyObject* address = PyLong_FromSize_t(b);
+    Py_DecRef(PyObject_CallFunctionObjArgs(direct_callbacks[slot], address, NULL));
+    Py_DecRef(address);
+  } else {
+    int outer_slot = current_slot;
+    current_slot = slot;
+    real->tracer->methods[slot](real->tracer, a, b, c);
+    current_slot = outer_slot;
+  }
   PyErr_Restore(type, value, traceback);
   PyGILState_Release(lock);
+}
+
+// Call from a callback for allocations or frees. Later ones go straight to `callback(address)`, where torch would
+// import a module and look it up each time.
+void traincast_call_back_directly(PyObject* callback) {
+  if (!real) return;
+  Py_IncRef(callback);
+  direct_callbacks[current_slot] = callback;
 }
 
 // Which slot holds which method differs between releases, so there is a forwarder for each of the first 64.

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import gc
 import threading
+from collections.abc import Container
 from typing import Any, Callable
 
 import torch
@@ -20,8 +21,9 @@ from ..torch_compat import never_compiled
 from ..virtual import device
 from ..virtual.dispatch import is_plain
 from ..virtual.operators import PLAIN_TYPES, address_of
+from . import allocator_events
+from .allocator_events import ALLOC, FREE_COMPLETED, FREE_REQUESTED, SEGMENT_FREE, SEGMENT_UNMAP
 
-_record_history = torch.cuda.memory._record_memory_history
 _EMPTY_CACHE = '["empty_cache"]'
 
 
@@ -55,7 +57,7 @@ class OperatorScope:
         if self.refused_bytes and error_type:  # otherwise torch did without, as it can for a cuDNN workspace
             _on_out_of_memory(self.refused_bytes)
 
-    def classify(self, category: str, result_addresses: set[int]) -> bool:
+    def classify(self, category: str, result_addresses: Container[int]) -> bool:
         """Gives the category to the allocations at these addresses, and returns whether there are others."""
         has_others = False
         for allocation in self.made:
@@ -122,47 +124,47 @@ def statistics() -> dict[str, int]:
 
 
 class _History:
-    """Turns the allocator's history into lines, as far as each allocation that the callback saw."""
+    """Turns the allocator's events into lines, as far as each allocation that the callback saw."""
 
-    def __init__(self, by_device: list[list[dict[str, Any]]], pending: list[Any], lines: list[str]) -> None:
-        self._entries, self._lines = [iter(entries) for entries in by_device], lines
+    def __init__(self, events: list[allocator_events.Event], pending: list[Any], lines: list[str]) -> None:
         # Threads that allocate at once may be called back in another order than the history has.
         called_back: dict[int, list[PendingAllocation]] = collections.defaultdict(list)
         for item in reversed(pending):
             if type(item) is not str:
                 called_back[item.address].append(item)
-        for index, entries in enumerate(by_device):
-            for entry in entries:
-                if entry["action"] == "alloc" and (waiting := called_back.get(entry["addr"])):
-                    made = entry["made"] = waiting.pop()
-                    made.unwritten_on = index
+        by_device: dict[int, list[Any]] = collections.defaultdict(list)
+        for event in events:
+            made = None
+            if event[0] == ALLOC and (waiting := called_back.get(event[2])):
+                made = waiting.pop()
+                made.unwritten_on = event[1]
+            by_device[event[1]].append((event, made))
+        self.unwritten, self._lines = {index: iter(by_device[index]) for index in sorted(by_device)}, lines
 
     def write(self, index: int, until: PendingAllocation | None) -> None:
         lines = self._lines
-        for entry in self._entries[index]:
-            action = entry["action"]
-            if action == "alloc":
-                made = entry.get("made") or PendingAllocation(0, _locate()[0], "workspaces")
+        for (action, _, address, size_bytes, stream), called_back in self.unwritten[index]:
+            if action == ALLOC:
+                made = called_back or PendingAllocation(0, _locate()[0], "workspaces")
                 made.unwritten_on = None
-                stream = _streams.setdefault(entry["stream"], len(_streams))
                 lines.append(
-                    f'["alloc",{entry["addr"]},{entry["size"]},{index},{stream},'
+                    f'["alloc",{address},{size_bytes},{index},{_streams.setdefault(stream, len(_streams))},'
                     f'{made.site},"{made.category}",{int(made.optional)}]'
                 )
                 if made is until:
                     return
-            elif action == "free_requested":
-                lines.append(f'["free",{entry["addr"]}]')
-            elif action == "free_completed":
-                lines.append(f'["reusable",{entry["addr"]}]')
-            elif action in ("segment_free", "segment_unmap") and lines[-1:] != [_EMPTY_CACHE]:
+            elif action == FREE_REQUESTED:
+                lines.append(f'["free",{address}]')
+            elif action == FREE_COMPLETED:
+                lines.append(f'["reusable",{address}]')
+            elif action in (SEGMENT_FREE, SEGMENT_UNMAP) and lines[-1:] != [_EMPTY_CACHE]:
                 lines.append(_EMPTY_CACHE)
 
 
 def _complete_uncollected(pending: list[Any]) -> list[str]:
     """Keeps the collector from running meanwhile.
 
-    A tensor that it freed between the snapshot and the totals would be missed, and the history's many objects would
+    A tensor that it freed between the events and the totals would be missed, and the history's many objects would
     set it off again and again.
     """
     was_enabled = gc.isenabled()
@@ -175,31 +177,25 @@ def _complete_uncollected(pending: list[Any]) -> list[str]:
 
 
 def _complete(pending: list[Any]) -> list[str]:
-    snapshot = torch.cuda.memory._snapshot()
-    _restart_history()
+    events, settings = allocator_events.take()
     now = statistics()
     lines = []
-    if snapshot["allocator_settings"] != _settings:
-        _settings.update(snapshot["allocator_settings"])
+    if settings != _settings:
+        _settings.update(settings)
         lines.append(encode(("allocator", _settings)))
-    history = _History(snapshot["device_traces"], pending, lines)
+    history = _History(events, pending, lines)
     for item in pending:
         if type(item) is str:
             lines.append(item)
         elif item.unwritten_on is not None:
             history.write(item.unwritten_on, item)
-    for index in range(len(snapshot["device_traces"])):
+    for index in history.unwritten:
         history.write(index, None)
     index = torch.cuda.current_device()
     outside_bytes = device.used_bytes[index] - now["reserved_current"]
     totals = [now[f"{name}_{when}"] for when in ("current", "peak") for name in ("allocated", "reserved")]
     lines.append(encode(("totals", index, *totals, outside_bytes, device.peak_managed_bytes.value)))
     return lines
-
-
-def _restart_history() -> None:
-    _record_history(None)
-    _record_history("all", context=None, stacks="python")
 
 
 def keep_history(original: Any, *args: Any, **kwargs: Any) -> None:
@@ -229,9 +225,9 @@ def _on_cuda_start() -> None:
     if torch.cuda.get_allocator_backend() != "native":
         journal.note("other-allocator", torch.cuda.get_allocator_backend())
         return
-    _restart_history()
+    allocator_events.start()
     journal.complete = _complete_uncollected  # type: ignore[method-assign]
-    gpu_trace.register_callback_for_memory_allocation(never_compiled(_on_allocation))
+    device.on_trace_event(gpu_trace.MemoryAllocationCallbacks, never_compiled(_on_allocation))
     torch._C._cuda_attach_out_of_memory_observer(never_compiled(_on_refusal))
     device.on_workspace(never_compiled(_on_workspace))
     wrap(torch._C, "_cuda_emptyCache", record_empty_cache)

@@ -29,7 +29,7 @@ class _Gap:
 
     thread = threading.main_thread().ident
     started: float | None = None  # None while the clock stands still
-    cpu_started = overhead_started = queued_started = off_core_when_read = 0.0
+    cpu_started = overhead_started = queued_started = off_core_when_read = clocks_read_at = off_core = 0.0
     is_in_model = reads_queue = False
     hook_depth = 0
 
@@ -49,7 +49,7 @@ def is_in_loop() -> bool:
 
 def on_backward() -> None:
     if not _gap.hook_depth and _gap.thread != threading.get_ident():
-        _gap.thread, _gap.started = threading.get_ident(), None
+        _gap.thread, _gap.started, _gap.clocks_read_at = threading.get_ident(), None, 0.0
 
 
 def on_queue_read() -> None:
@@ -73,7 +73,7 @@ def end_of_gap() -> tuple[float, float] | None:
 
 def before_operator(phase: str, clocks: tuple[float, float] | None) -> None:
     """Ends the gap at the given moment, when the probe was entered."""
-    if _gap.started is not None and is_in_loop():
+    if _gap.started is not None and not _gap.hook_depth and threading.get_ident() == _gap.thread:
         if clocks and (phase == "other" or (phase == "forward" and not _gap.is_in_model)):
             _record(*clocks)
         _gap.started = None
@@ -112,13 +112,18 @@ def left_out(function: _Function, ends_gap: bool = True) -> _Function:
 def _start(is_in_model: bool) -> None:
     assert _overhead_seconds
     _gap.is_in_model, _gap.reads_queue, _gap.overhead_started = is_in_model, False, _overhead_seconds()
-    started, cpu_started = now()
+    started = time.monotonic()
+    if started - _gap.clocks_read_at < _MIN_OFF_CORE_SECONDS:  # the CPU's clock takes a system call
+        _gap.started, _gap.cpu_started = started, started - _gap.off_core
+        return
+    cpu_started = time.thread_time()
     # Reading the wait for a core is slow, and it can have grown only while the thread was off its core.
     if abs(started - cpu_started - _gap.off_core_when_read) > _MIN_OFF_CORE_SECONDS:
         _gap.queued_started = host.queued_seconds()
         started, cpu_started = now()
         _gap.off_core_when_read = started - cpu_started
     _gap.started, _gap.cpu_started = started, cpu_started
+    _gap.clocks_read_at, _gap.off_core = started, started - cpu_started
 
 
 def _record(ended: float, cpu_ended: float) -> None:
@@ -151,7 +156,7 @@ def leave_out_factories(original: Any, operator: Any, args: Any, kwargs: Any, te
 
 
 def _after_fork() -> None:
-    _gap.thread, _gap.started = threading.get_ident(), None
+    _gap.thread, _gap.started, _gap.clocks_read_at = threading.get_ident(), None, 0.0
 
 
 def install() -> None:

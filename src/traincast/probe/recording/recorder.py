@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, Callable
 
 import torch
 
 from .. import sites
-from ..journal import journal
+from ..journal import encode, journal
 from ..virtual import device, offload, values
 from ..virtual.operators import PLAIN_TYPES, Operator, address_of, is_cuda, tensors_in
 from . import allocations, outside_time
@@ -27,6 +28,7 @@ operator_count = 0
 optimizer_depth = 0
 backward_depth = 0
 model_call_listeners: list[Callable[[Any, Any], None]] = []
+call_listeners: list[Callable[..., None]] = []
 download_listeners: list[Callable[[int], None]] = []
 graph_operators: list[tuple[int, int]] | None = None  # while a CUDA graph is being captured
 
@@ -37,44 +39,30 @@ def describe(item: Any) -> Any:
     # The commonest first: torch's metaclass makes a failing check for a tensor slow.
     if kind is int or kind is bool or item is None:
         return item
-    if kind is tuple or kind is list:
-        return tuple(map(describe, item))
-    if kind is float:
-        return item if math.isfinite(item) else str(item)
-    if kind in _NAMED_TYPES:
-        return str(item)
-    if kind in PLAIN_TYPES or isinstance(item, torch.Tensor):
-        if item.layout is not torch.strided or item.is_nested:
-            return None
-        return (item.dtype, item.shape, item.stride(), item.is_cuda)
-    if isinstance(item, (list, tuple)):
-        return tuple(map(describe, item))
-    if isinstance(item, int) or (isinstance(item, float) and math.isfinite(item)):
-        return item
-    return str(item) if isinstance(item, (float, *_NAMED_TYPES)) else None
+    if kind not in PLAIN_TYPES:
+        if isinstance(item, (list, tuple)):
+            return tuple(map(describe, item))
+        if isinstance(item, int) or (isinstance(item, float) and math.isfinite(item)):
+            return item
+        if not isinstance(item, torch.Tensor):
+            return str(item) if isinstance(item, (float, *_NAMED_TYPES)) else None
+    if item.layout is not torch.strided or item.is_nested:
+        return None
+    return (item.dtype, item.shape, item.stride(), item.is_cuda)
 
 
-def _describe_inputs(items: Any) -> tuple[Any, ...]:
-    """Does as `describe`, but sooner: the tensors that an operator of ours is given are known to be dense."""
-    described: list[Any] = []
-    for item in items:
-        kind = type(item)
-        if kind in PLAIN_TYPES:
-            described.append((item.dtype, item.shape, item.stride(), item.is_cuda))
-        elif kind is int or kind is bool or item is None:
-            described.append(item)
-        else:
-            described.append(_describe_inputs(item) if kind is list else describe(item))
-    return tuple(described)
-
-
-def _as_json(description: Any) -> Any:
+def _as_json(description: Any) -> str:
     if not isinstance(description, tuple):
-        return description
-    if description and isinstance(description[0], torch.dtype):
-        dtype, shape, strides, on_gpu = description
-        return {"dtype": dtype_name(dtype), "shape": shape, "strides": strides, "gpu": on_gpu}
-    return [_as_json(item) for item in description]
+        return repr(description) if type(description) in (int, float) else encode(description)
+    if description and type(description[0]) is torch.dtype:
+        return _tensor_as_json(description)
+    return f"[{','.join(map(_as_json, description))}]"
+
+
+@functools.lru_cache(maxsize=4096)  # an optimizer's calls list the same tensors at each step
+def _tensor_as_json(description: tuple[Any, ...]) -> str:
+    dtype, shape, strides, on_gpu = description
+    return encode({"dtype": dtype_name(dtype), "shape": shape, "strides": strides, "gpu": on_gpu})
 
 
 def dtype_name(dtype: Any) -> str:
@@ -87,13 +75,14 @@ def current_site() -> tuple[int, str]:
     node = torch._C._current_autograd_node()
     module = ""
     if innermost is not None and outermost is not None:
-        root = outermost.f_locals["self"]
-        module = sites.module_name(innermost.f_locals["self"], root)
+        module = sites.module_name(innermost, outermost)
         if node is None and outermost.f_trace_lines:
             # Holding the frame would keep its tensors alive, so this idle flag marks the call as seen.
             outermost.f_trace_lines = False
-            for listener in model_call_listeners:
-                listener(root, (outermost.f_locals["args"], outermost.f_locals["kwargs"]))
+            with torch._C.DisableTorchFunction():
+                for listener in model_call_listeners:
+                    names = outermost.f_locals
+                    listener(names["self"], (names["args"], names["kwargs"]))
     if node is not None:
         phase = "backward"
         if not module:
@@ -118,23 +107,37 @@ def forget_forward_places() -> None:
     _recomputed_places.clear()
 
 
-def run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:
+def enter() -> tuple[int, str]:
+    """Stops the clock on the script's own time as an operator begins, and returns its site and phase."""
     entered = outside_time.end_of_gap()
     site, phase = current_site()
     outside_time.before_operator(phase, entered)
+    return site, phase
+
+
+def category_of_results(phase: str, has_inputs_on_card: bool) -> str:
+    if phase == "optimizer":
+        return "workspaces"  # like all else that an operator allocates
+    return "inputs" if phase == "other" and not has_inputs_on_card else "activations"
+
+
+def run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:
+    site, phase = enter()
     launches_before = device.kernel_launches.value
     with allocations.OperatorScope(site) as scope:
         result = values.run(operator, args, kwargs, tensors)
     outputs = tensors_in((result,))  # only tensors: a number that an operator reads back is the user's data
-    if scope.made and phase != "optimizer":  # whose results are workspaces like the rest
-        category = "inputs" if phase == "other" and not any(map(is_cuda, tensors)) else "activations"
+    if scope.made:
+        category = category_of_results(phase, any(map(is_cuda, tensors)))
         if scope.classify(category, _addresses_of(outputs)):
             scope.classify(category, _addresses_of(tensors_in(args)))
-    key = (operator.name, _describe_inputs(args), *_describe_keywords(kwargs), tuple(map(describe, outputs)))
-    _write(key, args, site, device.kernel_launches.value - launches_before)
+    call = _call_number(operator.name, args, kwargs, outputs)
+    write(call, site, device.kernel_launches.value - launches_before)
     if operator.is_copy and result.is_cpu and not offload.copy.is_running:
         for listener in download_listeners:
             listener(result.nbytes)
+    for call_listener in call_listeners:
+        call_listener(call, operator, args, kwargs, tensors, outputs)
     outside_time.after_operator(phase)
     return result
 
@@ -147,21 +150,13 @@ def record_other(name: str, args: Any, launches: int, kwargs: dict[str, Any] | N
     """Records work on the GPU that does not pass through the dispatcher."""
     site, phase = current_site()
     outside_time.before_operator(phase, outside_time.end_of_gap())
-    _write((name, describe(args), *_describe_keywords(kwargs), ()), args, site, launches)
+    write(_call_number(name, args, kwargs or {}, []), site, launches)
     outside_time.after_operator(phase)
 
 
-def _describe_keywords(kwargs: dict[str, Any] | None) -> tuple[tuple[str, ...], Any]:
-    return (tuple(kwargs), describe(list(kwargs.values()))) if kwargs else ((), ())
-
-
-def _write(key: tuple[Any, ...], args: Any, site: int, launches: int) -> None:
-    """The key has the operator's name, and describes its arguments, its keywords with their values, and its outputs."""
+def write(call: int, site: int, launches: int) -> None:
     global operator_count
     operator_count += 1
-    call = _calls.get(key)
-    if call is None:
-        call = _record_call(key, args)
     journal.pending.append(f'["op",{call},{site},{launches}]')
     if graph_operators is not None:
         graph_operators.append((call, site))
@@ -169,12 +164,16 @@ def _write(key: tuple[Any, ...], args: Any, site: int, launches: int) -> None:
         journal.flush()
 
 
-def _record_call(key: tuple[Any, ...], args: Any) -> int:
-    name, arguments, keywords, keyword_values, outputs = key
-    number = _calls[key] = len(_calls)
-    named = dict(zip(keywords, _as_json(keyword_values)))
-    journal.write("call", number, name, _as_json(arguments), named, _as_json(outputs))
-    _note_made_up_sizes(name, args)
+def _call_number(name: str, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> int:
+    """Returns the number of the call's record, and writes that if it is new."""
+    arguments, keyword_values, results = described = describe((args, list(kwargs.values()), outputs))
+    key = (name, tuple(kwargs), described)
+    number = _calls.get(key)
+    if number is None:
+        number = _calls[key] = len(_calls)
+        named = ",".join(f"{encode(keyword)}:{_as_json(value)}" for keyword, value in zip(kwargs, keyword_values))
+        journal.write_line(f'["call",{number},{encode(name)},{_as_json(arguments)},{{{named}}},{_as_json(results)}]')
+        _note_made_up_sizes(name, args)
     return number
 
 

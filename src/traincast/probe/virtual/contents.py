@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import mul
 from typing import Any, NamedTuple
 
@@ -93,6 +94,9 @@ class Contents:
             return self.uniform.to(layout.dtype).expand(layout.shape)
         if layout.extent > MAX_ELEMENTS and self.storage is None:
             return made_up_values(layout.shape, layout.dtype, self.seed)
+        if layout.extent > _MAX_RANDOM_ELEMENTS and self.storage is None and layout.dtype.is_floating_point:
+            self.uniform = torch.full((), _TYPICAL_VALUE)  # which is all that its storage would be filled with
+            return self.read(layout)
         return self.window(layout)
 
     def window(self, layout: TensorLayout) -> Any:
@@ -153,11 +157,34 @@ class PendingUpload:
             self.source, self.target.contents.is_made_up = None, True
 
 
-class WrittenOperand(NamedTuple):
-    """A device tensor that an operator writes, by the address of its storage."""
+class _Slot(NamedTuple):
+    """Stands for a tensor on the device among an operator's arguments."""
 
-    address: int
+    position: int
     layout: TensorLayout
+
+
+class Formula:
+    """A call of an operator without its tensors on the device, which all calls with the same signature share."""
+
+    def __init__(self, operator: Operator, args: Any, kwargs: dict[str, Any], outputs: list[Any]) -> None:
+        self.operator = operator
+        self.input_counts: list[int] = []  # the elements of each tensor on the device that has any
+        self.args, self.kwargs = map_arguments(self._frozen, args, kwargs)
+        self.outputs = [layout_of(tensor) if tensor.numel() else None for tensor in outputs]
+        self.output_count, self.is_real_valued = outputs[0].numel(), outputs[0].is_floating_point()
+
+    def _frozen(self, item: Any) -> Any:
+        if isinstance(item, (torch.device, torch.Generator)):
+            return CPU if isinstance(item, torch.device) else None
+        if not isinstance(item, torch.Tensor):
+            return item
+        if not item.is_cuda:
+            return item.detach().clone()
+        if not item.numel():
+            return torch.empty(item.shape, dtype=item.dtype)
+        self.input_counts.append(item.numel())
+        return _Slot(len(self.input_counts) - 1, layout_of(item))
 
 
 class Computation:
@@ -166,12 +193,19 @@ class Computation:
     It holds what it writes only weakly, since that holds it: a cycle would keep large values until a collection.
     """
 
-    def __init__(self, operator: Operator, args: Any, kwargs: dict[str, Any], seed: int) -> None:
-        self.operator, self.args, self.kwargs, self.seed = operator, args, kwargs, seed
+    __slots__ = ("addresses", "depth", "formula", "is_made_up", "operands", "replaced", "seed", "written")
+
+    def __init__(self, formula: Formula, seed: int) -> None:
+        self.formula, self.seed = formula, seed
+        self.operands: list[Contents | int] = []  # for each slot: what it held, or its address if it is written
+        self.addresses: Sequence[int] = ()  # of the outputs that have elements
         self.written: dict[int, weakref.ref[Contents]] = {}  # by address
-        self.outputs: list[WrittenOperand | None] = []
         self.replaced: dict[int, Contents] = {}  # the old contents of what it writes in place
-        self.on_one_element = self.is_made_up = False
+        self.is_made_up, self.depth = False, 1
+
+    @property
+    def on_one_element(self) -> bool:
+        return self.formula.output_count > MAX_ELEMENTS
 
     def run(self) -> None:
         written = {address: each() or Contents(is_made_up=self.is_made_up) for address, each in self.written.items()}
@@ -183,37 +217,38 @@ class Computation:
             # The host has no such kernel, or a made-up value was not fit for it.
             for contents in written.values():
                 contents.is_made_up = True
-        self.args, self.kwargs, self.outputs, self.replaced = (), {}, [], {}
+        self.operands, self.replaced = [], {}
 
     def _compute(self, written: dict[int, Contents]) -> None:
-        dtypes = {output.address: output.layout.dtype for output in self.outputs if output}
+        formula, operator = self.formula, self.formula.operator
+        outputs = list(zip(self.addresses, filter(None, formula.outputs)))
+        dtypes = {address: layout.dtype for address, layout in outputs}
         for address, old in self.replaced.items():
             written[address].continue_from(old, dtypes[address])
-        args, kwargs = map_arguments(functools.partial(self._on_host, written), self.args, self.kwargs)
+        args, kwargs = map_arguments(functools.partial(self._on_host, written), formula.args, formula.kwargs)
         if any(contents.is_wide for contents in written.values()):
             args, kwargs = map_arguments(_widened, args, kwargs)
-        if self.operator.base_name in ("_softmax", "_log_softmax") and args[2]:  # only CUDA's can widen as it goes
+        if operator.base_name in ("_softmax", "_log_softmax") and args[2]:  # only CUDA's can widen as it goes
             args = [args[0].float(), args[1], False]
-        with host_only(self.seed if self.operator.is_random else None):
-            result = self.operator.overload(*args, **kwargs)
-        for output, value in zip(self.outputs, tensors_in([result])):
-            if output is None:
-                continue
-            contents = written[output.address]
+        with host_only(self.seed if operator.is_random else None):
+            result = operator.overload(*args, **kwargs)
+        for (address, layout), value in zip(outputs, itertools.compress(tensors_in([result]), formula.outputs)):
+            contents = written[address]
             if contents.is_made_up and value.is_floating_point():
                 value.nan_to_num_(_TYPICAL_VALUE, 1.0, -1.0)
             if self.on_one_element:
                 contents.uniform = value.reshape(())
             elif not self.replaced:
-                contents.take(value, output.layout)
+                contents.take(value, layout)
 
     def _on_host(self, written: dict[int, Contents], item: Any) -> Any:
-        if not isinstance(item, (DeviceOperand, WrittenOperand)):
+        if not isinstance(item, _Slot):
             return item
-        contents = item.contents if isinstance(item, DeviceOperand) else written[item.address]
+        operand = self.operands[item.position]
+        contents = operand if isinstance(operand, Contents) else written[operand]
         if self.on_one_element:
             return contents.read(item.layout._replace(shape=(), strides=()))
-        return contents.read(item.layout) if isinstance(item, DeviceOperand) else contents.window(item.layout)
+        return contents.read(item.layout) if contents is operand else contents.window(item.layout)
 
 
 @contextlib.contextmanager

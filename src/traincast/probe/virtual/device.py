@@ -5,12 +5,17 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
+import struct
 from collections.abc import Iterator
 from typing import Any, Callable, NoReturn
+
+from ..torch_compat import never_compiled
 
 END_OF_ADDRESSES = 1 << 46
 
 _library = ctypes.CDLL("libcuda.so.1")
+_with_gil = ctypes.PyDLL("libcuda.so.1")  # for the functions that use Python's API
+_with_gil.traincast_locator.restype = _with_gil.traincast_take_allocator_events.restype = ctypes.py_object
 _hooks: list[Any] = []  # ctypes keeps no reference of its own
 
 kernel_launches = ctypes.c_long.in_dll(_library, "traincast_kernel_launches")
@@ -40,6 +45,54 @@ def refuse(what: str) -> NoReturn:
 def keep_pending_errors() -> None:
     """Stops torch's GPU trace, once it is on, from swallowing exceptions. native/cuda/pending_errors.c says how."""
     _library.traincast_keep_pending_errors()
+
+
+def on_trace_event(registry: Any, function: Callable[[int], None]) -> None:
+    """Has `function(address)` called for each allocation or each free, given torch's registry of callbacks for it."""
+
+    def first_time(address: int) -> None:
+        _with_gil.traincast_call_back_directly(ctypes.py_object(registry.fire_callbacks))
+        registry.callback_list[position] = function
+        function(address)
+
+    position = len(registry.callback_list)
+    registry.add_callback(never_compiled(first_time))
+
+
+def locator(codes: dict[int, Any], classify: Callable[[Any], Any]) -> Any:
+    """Returns the function that walks the stack for sites.py. See native/cuda/frames.c."""
+    return _with_gil.traincast_locator(ctypes.py_object(codes), ctypes.py_object(classify))
+
+
+def listen_to_allocator() -> None:
+    """Starts to collect the caching allocator's events, if this build of torch allows it."""
+    _library.traincast_listen_to_allocator()
+
+
+def take_allocator_events() -> list[tuple[int, ...]]:
+    """Returns those since the last call, each an action, a device, an address, a size in bytes and a stream."""
+    return list(struct.iter_unpack("5q", _with_gil.traincast_take_allocator_events()))
+
+
+@contextlib.contextmanager
+def behind_shortcut() -> Iterator[None]:
+    """Puts the kernel of native/cuda/shortcut.c in front of the Python kernels that this block registers."""
+    _library.traincast_shortcut_registering(1)
+    try:
+        yield
+    finally:
+        _library.traincast_shortcut_registering(0)
+
+
+def start_shortcut(objects: tuple[Any, ...], dispatch_keys: list[int], sample_address: int) -> None:
+    _hooks.append(objects)
+    arrays = (ctypes.py_object * len(objects))(*objects), (ctypes.c_int * len(dispatch_keys))(*dispatch_keys)
+    _library.traincast_shortcut_start(*arrays, ctypes.c_size_t(sample_address))
+
+
+def allow_shortcut(schema: Any) -> None:
+    names = schema.name.encode(), schema.overload_name.encode()
+    _with_gil.traincast_shortcut_allow(*names, len(schema.arguments), len(schema.returns))
 
 
 def hide_dispatch_key(key: int) -> None:

@@ -33,6 +33,7 @@ _libraries: dict[str, Any] = {}  # a registration lasts as long as its library o
 
 Runner = Callable[[Operator, tuple, dict, list], Any]  # type: ignore[type-arg]
 run_on_gpu: Runner = values.run  # a capture puts its recorder in front
+postponed_errors: list[BaseException] = []  # such as an interrupt, from where the shortcut could not raise it
 
 
 def is_plain(tensor: Any) -> bool:
@@ -54,7 +55,9 @@ def intercept(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _dispatch(overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    operator = _operators.get(id(overload)) or _operators.setdefault(id(overload), Operator(overload))
+    if postponed_errors:
+        raise postponed_errors.pop()
+    operator = _operators.get(id(overload)) or _new_operator(overload)
     tensors = tensors_in((*args, *kwargs.values()) if kwargs else args)
     is_ours = all(map(is_plain, tensors)) and not (_C._len_torch_dispatch_stack() and is_tracing())
     if is_ours and operator.is_composite:  # in inference mode, where autograd has not already taken it apart
@@ -69,6 +72,23 @@ def _dispatch(overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
                 return offload.run_with_card(run_on_gpu, operator, args, kwargs, tensors)
             return run_on_gpu(operator, args, kwargs, tensors)
         return (offload.run_on_host if is_offloaded else host_weights.run)(operator, args, kwargs, tensors)
+
+
+def _new_operator(overload: Any) -> Operator:
+    operator = _operators.setdefault(id(overload), Operator(overload))
+    if not (operator.is_custom or operator.is_composite):
+        device.allow_shortcut(overload._schema)
+    return operator
+
+
+def start_shortcut(before: Any, after: Any, learn: Any) -> None:
+    """Has calls shown to these functions first, by their signatures. See recording/known_calls.py."""
+    keys = [int(_C._parse_dispatch_key(name)) for name in ("Fake", "Python", "BackendSelect", "PreDispatch")]
+    with intercepting(False):
+        sample = torch.empty(2, device="cpu")
+    objects = (before, after, learn, _C._dynamo.eval_frame.set_eval_frame, postponed_errors)
+    device.start_shortcut(objects, keys, sample.data_ptr())
+    torch.ops.aten.new_empty.default(sample, [3, 5], device=sample.device, pin_memory=False)
 
 
 def is_tracing() -> bool:
@@ -107,7 +127,7 @@ def _disable_in_loader_workers() -> None:
 def _on_cuda_start() -> None:
     _C._activate_gpu_trace()
     device.keep_pending_errors()
-    gpu_trace.register_callback_for_memory_deallocation(values.forget)
+    device.on_trace_event(gpu_trace.MemoryDeallocationCallbacks, values.forget)
     device.on_copy(never_compiled(values.copy_bytes))
 
 
@@ -116,6 +136,7 @@ def _intercept_by_name(namespace: str, name: str, overload: str, /, *args: Any, 
     return intercept(getattr(getattr(getattr(torch.ops, namespace), name), overload), *args, **kwargs)
 
 
+@device.behind_shortcut()
 def _intercept_each(full_names: list[str]) -> None:
     for full_name in full_names:
         if not _C._dispatch_has_kernel_for_dispatch_key(full_name, "Fake"):
@@ -142,7 +163,8 @@ def intercept_new_operators(original: Any, qualified_name: str) -> Any:
 def _intercept_everything() -> None:
     key_is_idle = not _C._dispatch_has_backend_fallback(KEY)
     if key_is_idle and hasattr(torch.library.Library, "fallback"):
-        _library("_").fallback(intercept, "Fake")
+        with device.behind_shortcut():
+            _library("_").fallback(intercept, "Fake")
         return
     # Early releases cannot take a fallback from Python, and late ones have their own on this key.
     if key_is_idle:

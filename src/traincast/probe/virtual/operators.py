@@ -86,3 +86,8 @@ def address_of(tensor: Any) -> int:
     pointer = tensor.data_ptr()
     offset = pointer and tensor.storage_offset()
     return pointer - offset * tensor.element_size() if offset else pointer
+
+
+def device_addresses(tensors: list[Any]) -> tuple[int, ...]:
+    """Returns the address of each tensor on a card that has elements."""
+    return tuple([address_of(tensor) for tensor in tensors if tensor.is_cuda and tensor.numel()])

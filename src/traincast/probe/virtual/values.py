@@ -10,6 +10,7 @@ import collections
 import ctypes
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,17 +19,16 @@ from .. import sites
 from ..journal import journal
 from . import branches, host_weights, offload, skipped_writes
 from .contents import (
-    CPU,
     MAX_ELEMENTS,
     Computation,
     Contents,
     DeviceOperand,
+    Formula,
     PendingUpload,
-    WrittenOperand,
     host_only,
     layout_of,
 )
-from .operators import Operator, address_of, map_arguments, tensors_in
+from .operators import Operator, address_of, device_addresses, map_arguments, tensors_in
 
 SMALL_ELEMENTS = 1 << 16
 _MAX_COPIED_ELEMENTS = 1 << 24
@@ -37,13 +37,16 @@ _MAX_UPLOAD_BYTES = 512 << 20  # of large host tensors kept alive in case they a
 _MIN_SWAPPED_ELEMENTS = 1 << 20
 _FRESH_PAGES_BYTES = 32 << 20  # glibc maps a block of this size afresh, so it is zeros and costs nothing
 
+NEVER, ALWAYS, IF_KNOWN = "never", "always", "if an input is known"  # when a result is worth computing
+
 
 class _RunningOperator(threading.local):
     operator: Operator | None = None
     read_zeros = False
+    read_card = False  # whether it has looked at the card's data, so that its signature does not say what it does
 
 
-_thread = _RunningOperator()
+running = _RunningOperator()
 _contents: dict[int, Contents] = {}  # by the address of the storage; one that is missing holds made-up values
 _uploads: collections.OrderedDict[PendingUpload, int] = collections.OrderedDict()
 _upload_bytes = 0
@@ -52,6 +55,10 @@ made_up_integers: dict[int, str] = {}  # lately read back, each with the line th
 
 def forget(address: int) -> None:
     _contents.pop(address, None)
+
+
+def is_any_known(addresses: Sequence[int]) -> bool:
+    return not _contents.keys().isdisjoint(addresses)
 
 
 def remembered() -> list[Any]:
@@ -66,16 +73,17 @@ def run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], tenso
     if operator.is_copy and not (kwargs.get("non_blocking") or args[2:] == (True,)):
         args = _cast_on_host(args, kwargs)
     seed = _next_random_seed(kwargs.get("generator")) if operator.is_random and not operator.is_heavy else 0
-    outer, _thread.operator, _thread.read_zeros = _thread.operator, operator, False
+    outer, running.operator = running.operator, operator
+    running.read_zeros = running.read_card = False
     try:
         result = operator.overload(*args, **kwargs)
     except (RuntimeError, IndexError, ValueError) as error:
         # A kernel that checks its input has found the device's zeros wanting.
-        if not _thread.read_zeros or operator.written or isinstance(error, torch.cuda.OutOfMemoryError):
+        if not running.read_zeros or operator.written or isinstance(error, torch.cuda.OutOfMemoryError):
             raise
         return _on_host_now(operator, args, kwargs, seed)
     finally:
-        _thread.operator = outer
+        running.operator = outer
     # The real operator has taken its usual scratch memory, but its result came from zeros.
     if operator.reads_back and kwargs.get("output_size") is None:
         del result
@@ -85,7 +93,8 @@ def run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], tenso
     outputs = operator.written_tensors(args, kwargs) if operator.written else tensors_in([result])
     if operator.is_copy and _crosses_to_or_from_host(args[-1 if len(args) == 1 else 1], outputs[0]):
         return result
-    if not operator.is_heavy and _worth_computing(operator, tensors, outputs):
+    worth = worth_computing(operator, tensors, outputs)
+    if worth is ALWAYS or (worth is IF_KNOWN and is_any_known(device_addresses(tensors))):
         _remember(operator, args, kwargs, outputs, seed)
     elif operator.written:
         for tensor in outputs:
@@ -108,79 +117,89 @@ def _next_random_seed(generator: Any) -> int:
     return hash((generator.initial_seed(), generator.get_offset())) & 0xFFFFFFFF
 
 
-def _worth_computing(operator: Operator, tensors: list[Any], outputs: list[Any]) -> bool:
+def worth_computing(operator: Operator, tensors: list[Any], outputs: list[Any]) -> str:
+    """Returns when the result of a call with this signature is worth computing."""
+    if operator.is_heavy or not outputs:
+        return NEVER
     largest, real_valued = 0, True
     for tensor in outputs:
         if not tensor.is_cuda or tensor.layout is not torch.strided:
-            return False
+            return NEVER
         largest, real_valued = max(largest, tensor.numel()), real_valued and tensor.is_floating_point()
-    if not outputs:
-        return False
     if largest > MAX_ELEMENTS:  # still enough for a NaN check
-        return operator.is_pointwise and not real_valued and not operator.written
+        return ALWAYS if operator.is_pointwise and not real_valued and not operator.written else NEVER
     largest_input = 0
     for tensor in tensors:
         largest_input = max(largest_input, count := tensor.numel())
         if count > MAX_ELEMENTS and tensor.dtype is not torch.bool:
-            return False
+            return NEVER
     if operator.written and any(layout_of(tensor).extent > MAX_ELEMENTS for tensor in outputs):
-        return False
+        return NEVER
     if operator.base_name == "_to_copy" and real_valued and tensors[0].is_cuda and tensors[0].is_floating_point():
-        return address_of(tensors[0]) in _contents  # or autocast would change which made-up values are drawn
+        return IF_KNOWN  # or autocast would change which made-up values are drawn
     if operator.compares and len(tensors) == 2 and tensors[0].shape == tensors[1].shape:
-        return True
+        return ALWAYS
     if not real_valued or not tensors or (operator.written and not operator.is_pointwise):
-        return True
-    return largest_input <= SMALL_ELEMENTS or not _contents.keys().isdisjoint(map(address_of, tensors))
+        return ALWAYS
+    return ALWAYS if largest_input <= SMALL_ELEMENTS else IF_KNOWN
+
+
+def _contents_at(address: int, seed: int) -> Contents:
+    # Seeded by its use and not by a counter: a checkpointed block must route alike when it is run again.
+    return _contents.get(address) or _contents.setdefault(address, Contents(seed=seed))
 
 
 def _operand(tensor: Any, position: int = 0) -> DeviceOperand:
-    address = address_of(tensor)
-    if address not in _contents:
-        # Seeded by its use and not by a counter: a checkpointed block must route alike when it is run again.
-        _contents[address] = Contents(seed=tensor.numel() + position)
-    return DeviceOperand(_contents[address], layout_of(tensor))
+    return DeviceOperand(_contents_at(address_of(tensor), tensor.numel() + position), layout_of(tensor))
 
 
 def _remember(operator: Operator, args: Any, kwargs: dict[str, Any], outputs: list[Any], seed: int) -> None:
-    written = {address_of(tensor): Contents() for tensor in outputs if tensor.numel()}
-    replaced = {address: _contents.get(address) or Contents() for address in written if operator.written}
-    # A whole tensor that is overwritten no longer depends on what it held.
-    overwrites = operator.written and (not operator.is_pointwise or operator.is_copy or "out" in kwargs)
-    sources = [old for address, old in replaced.items() if address in _contents or not overwrites]
+    tensors, addresses = tensors_in((*args, *kwargs.values())), device_addresses(outputs)
+    for tensor in tensors:
+        host_weights.settled(tensor)
+    formula = Formula(operator, args, kwargs, outputs)
+    end_computation(
+        begin_computation(formula, device_addresses(tensors), addresses if operator.written else (), seed), addresses
+    )
 
-    def freeze(item: Any) -> Any:
-        if isinstance(item, (torch.device, torch.Generator)):
-            return CPU if isinstance(item, torch.device) else None
-        if not isinstance(item, torch.Tensor):
-            return item
-        if not item.is_cuda:
-            return host_weights.settled(item).detach().clone()
-        if not item.numel():
-            return torch.empty(item.shape, dtype=item.dtype)
-        if address_of(item) in replaced:
-            return WrittenOperand(address_of(item), layout_of(item))
-        operand = _operand(item, 0 if operator.compares else len(sources))
-        operand.contents.readers += 1
-        sources.append(operand.contents)
-        return operand
 
-    computation = Computation(operator, *map_arguments(freeze, args, kwargs), seed)
-    computation.replaced = replaced
-    computation.outputs = [WrittenOperand(address_of(t), layout_of(t)) if t.numel() else None for t in outputs]
-    computation.on_one_element = outputs[0].numel() > MAX_ELEMENTS
-    computation.is_made_up = is_made_up = any(source.is_made_up for source in sources)
-    depth = 1 + max((source.depth for source in sources), default=0)
-    for address, contents in written.items():
-        contents.writer, contents.depth = computation, depth
-        contents.is_made_up = contents.is_wide = is_made_up
-        _contents[address], computation.written[address] = contents, weakref.ref(contents)
-    if depth > _MAX_DEPTH:
-        # Working out a network's activations from made-up values is slow and gives nothing better than a made-up value.
-        if outputs[0].is_floating_point() and (is_made_up or outputs[0].numel() > SMALL_ELEMENTS):
-            for address in written:
-                forget(address)
+def begin_computation(formula: Formula, inputs: Sequence[int], in_place: Sequence[int], seed: int = 0) -> Computation:
+    """Takes what the tensors at the inputs' addresses now hold, for a call that writes those at `in_place`."""
+    computation, operator = Computation(formula, seed), formula.operator
+    sources: list[Contents] = []
+    if in_place:
+        computation.replaced = {address: _contents.get(address) or Contents() for address in in_place}
+        # A whole tensor that is overwritten no longer depends on what it held.
+        overwrites = not operator.is_pointwise or operator.is_copy or "out" in formula.kwargs
+        sources = [old for address, old in computation.replaced.items() if address in _contents or not overwrites]
+    for address, count in zip(inputs, formula.input_counts):
+        if address in computation.replaced:
+            computation.operands.append(address)
         else:
+            contents = _contents_at(address, count if operator.compares else count + len(sources))
+            contents.readers += 1
+            sources.append(contents)
+            computation.operands.append(contents)
+    for source in sources:
+        computation.is_made_up |= source.is_made_up
+        computation.depth = max(computation.depth, source.depth + 1)
+    return computation
+
+
+def end_computation(computation: Computation, outputs: Sequence[int]) -> None:
+    """Makes its results the contents of the tensors at these addresses."""
+    formula, is_made_up, computation.addresses = computation.formula, computation.is_made_up, outputs
+    written = {address: Contents(computation, is_made_up, computation.depth) for address in outputs}
+    for address, contents in written.items():
+        _contents[address], computation.written[address] = contents, weakref.ref(contents)
+    if computation.depth <= _MAX_DEPTH:
+        return
+    # Working out a network's activations from made-up values is slow and gives nothing better than a made-up value.
+    if formula.is_real_valued and (is_made_up or formula.output_count > SMALL_ELEMENTS):
+        for address in written:
+            forget(address)
+    else:
+        with torch._C.DisableTorchFunction():
             for contents in written.values():
                 contents.settle()
 
@@ -288,6 +307,7 @@ def _on_host_now(operator: Operator, args: Any, kwargs: dict[str, Any], seed: in
 
 def nonzero(mask: Any) -> Any:
     """Takes the place of the CUDA kernel, which would count the zeros that the device really holds."""
+    running.read_card = True
     with host_only():
         flags = _read(mask)
         count = int(flags.count_nonzero())
@@ -316,11 +336,11 @@ def _known_bytes(address: int, size_bytes: int) -> int | None:
 
 def copy_bytes(to: int, source: int, size_bytes: int, to_device: int) -> None:
     """Takes the place of each copy between the host and the device. The stand-in library calls it."""
-    operator = _thread.operator
+    operator = running.operator
     if operator is not None:
         if not to_device and not operator.is_copy:
             ctypes.memset(to, 0, size_bytes)
-            _thread.read_zeros = True
+            running.read_zeros = running.read_card = True
             if operator.is_custom and not operator.reads_back:
                 journal.note("values-unavailable", operator.name)
     elif not to_device:  # as for `torch.tensor` of a list of tensors, which hides its reads from the dispatcher

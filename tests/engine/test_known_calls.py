@@ -1,0 +1,45 @@
+"""Operators that take the shortcut, against the same run with every one recorded in full."""
+
+import json
+import threading
+
+import pytest
+
+from traincast.hardware.catalogue import find_card
+from traincast.launch import virtual
+from traincast.trace import records
+from traincast.trace.request import Request
+
+MEASURED = (b'["host_ram"', b'["start_up"', b'["gap"', b'["note","host-ram')
+
+
+@pytest.fixture(scope="module")
+def runs(python, scripts):
+    def run(way):
+        request = Request(command=(python, str(scripts / "known_calls.py"), way), card=find_card("3090"))
+        trace = virtual.capture(request, threading.Event())
+        assert trace.outcome.exit_code == 0, trace.output_tail
+        (printed,) = (line for line in trace.output_tail.splitlines() if line.startswith("[["))
+        return trace.processes[0], *json.loads(printed)
+
+    return run("short"), run("long")
+
+
+def test_most_operators_take_the_shortcut_and_the_history_is_switched_off(runs):
+    (_, _, short), (_, _, long) = runs
+    assert short["short"] > 0.8
+    assert not short["history"]
+    assert long == {"short": 0, "history": True}
+
+
+def test_the_trace_is_the_same(runs):
+    short, long = ([line for line in run[0].text.splitlines() if not line.startswith(MEASURED)] for run in runs)
+    assert short == long
+    assert len(runs[0][0].all(records.AllocatorSettings)) == 2
+
+
+def test_the_script_reads_the_same_values_and_gets_the_same_errors(runs):
+    (_, short, _), (_, long, _) = runs
+    assert short == long
+    assert short[-2:] == [65, "interrupted"]
+    assert any("histc" in each for each in short if isinstance(each, str))
