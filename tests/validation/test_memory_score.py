@@ -1,11 +1,13 @@
 """The scoring, on a small table of made-up rows."""
 
 import csv
+from types import SimpleNamespace
 
 import pytest
 
 from traincast.units import GIB, MIB
-from validation.memory import rows, score, selection, tables
+from validation.memory import device, rows, score, selection, tables
+from validation.memory.device_runs import DeviceRun
 from validation.memory.score import Scored
 
 BASE = {
@@ -112,3 +114,18 @@ def test_a_table_replaces_only_its_own_section():
     assert tables.fill(page, {"one": "new"}) == page.replace("old", "new")
     with pytest.raises(ValueError, match="three"):
         tables.fill(page, {"three": ""})
+
+
+def test_the_whole_device_is_scored_by_source_and_pooled_and_only_there(read):
+    def scored(source, measured_mib):
+        run = DeviceRun(source, None, None, measured_mib * MIB)
+        return device.Scored(run, SimpleNamespace(peak_device_bytes=10_000 * MIB))
+
+    table = device.tables([scored("a", 10_000), scored("b", 10_600), scored("b", 12_500)])["device"]
+    assert table.splitlines()[2:] == [
+        "| a | 1 | 0.0% | +0.0% | +0.0% | 1 |",
+        "| b | 2 | 12.8% | -12.8% | -20.0% | 1 |",
+        "| **all** | 3 | 5.7% | -5.7% | -20.0% | 2 |",
+    ]
+    close, loose = read(*({"metric": "nvidia_smi", "rebuildable": grade} for grade in ("close", "loose")))
+    assert selection.exclusion(close) and not selection.exclusion(loose)

@@ -38,7 +38,7 @@ def build_tables(every_row: list[rows.Row], answers: Answers, sampled: bool) -> 
         "peers": tables.peers(by_tool),
         "unvalidated": tables.unvalidated(scored),
         "reports": tables.markdown(["question", "reported", "traincast"], reports.compare(answers.fit)),
-        "setups": tables.setups(rebuilt),
+        "setups": tables.setups([row for row in every_row if row not in reasons or row.is_of_whole_device]),
         "fit": fit_against_run(answers, scored),
         "excluded": tables.excluded(reasons, len(every_row)),
     }

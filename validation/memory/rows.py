@@ -25,6 +25,11 @@ class Row:
     setup: Setup  # rows that differ only in what was read off share one
 
     @property
+    def is_of_whole_device(self) -> bool:
+        """Whether `validation.memory.device` scores it."""
+        return self.metric == "nvidia_smi" and self.grade != "loose"
+
+    @property
     def label(self) -> str:
         setup = self.setup
         size = setup.seq_len or setup.image_size

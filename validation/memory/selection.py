@@ -10,8 +10,6 @@ from validation.memory.sources import SOURCES
 _SAMPLED_RUNS = {
     "canifinetune": 2,
     "dreambooth_t4": 2,
-    "gpumemnet": 4,
-    "hf_anatomy": 2,
     "hf_sdpa_albert": 4,
     "hf_sdpa_albert_pr": 4,
     "hf_sdpa_bert_pr": 2,
@@ -28,8 +26,10 @@ _NOT_REBUILT = {
 
 
 def exclusion(row: Row) -> str | None:
-    """Why the row cannot be rebuilt, if it cannot."""
+    """Why the row is never rebuilt here, if it is not."""
     source = row.source
+    if row.is_of_whole_device:
+        return "`validation.memory.device` scores them."
     if source == "peft_flux2" and row.setup.option("method") not in ("full", "LORA"):
         return "Of PEFT's methods, only full training, LoRA and DoRA have been rebuilt."
     return None if source in SOURCES else _NOT_REBUILT.get(source, "No loop has been written for this source.")

@@ -61,7 +61,8 @@ SOURCES = {
     "pepr": Source("rtx-3090", "loops.classifiers:pepr", ("timm==0.6.13",)),
     "timm_3090": Source("rtx-3090", "loops.timm_benchmark:training_memory", ("timm==0.6.7",), **_TORCH_1),
     "vmamba_log": Source("a100-sxm-80gb", "loops.classifiers:vmamba", ("timm==0.6.13",)),
-    "gpumemnet": Source("a100-sxm-40gb", "loops.classifiers:plain", ("timm==0.6.13",)),
+    # Its smallest perceptrons, which are not scored, take 1,443 MiB: so every kernel was loaded at start-up.
+    "gpumemnet": Source("a100-sxm-40gb", "loops.classifiers:plain", ("timm==0.6.13",), cuda=(11, 6)),
     "xmem": Source("rtx-3060", "loops.classifiers:plain"),
     "peft_flux2": Source("l40s", "loops.peft_comparison:flux_memory", old_torch=False),
     "maisi": Source("a100-sxm-80gb", "loops.medical:maisi", ("einops==0.8.1",), old_torch=False),

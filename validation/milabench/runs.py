@@ -46,10 +46,14 @@ def read(reference: Path) -> list[Measured]:
     return [runs[index] for runs in ordered for index in sorted({0, len(runs) // 2, len(runs) - 1})]
 
 
+def environment_of(setup: Setup) -> Environment:
+    return Environment(packages=_PACKAGES.get(setup.loop.partition(":")[2], ()))
+
+
 def captured(runs: list[Measured], cache: Path) -> Iterator[tuple[Measured, Capture]]:
-    for name in _LOOPS.values():
-        runner = Runner(cache, Environment(packages=_PACKAGES.get(name, ())))
-        chosen = [run for run in runs if run.setup.loop.endswith(name)]
+    for environment in dict.fromkeys(environment_of(run.setup) for run in runs):
+        runner = Runner(cache, environment)
+        chosen = [run for run in runs if environment_of(run.setup) == environment]
         runner.capture(run.setup for run in chosen)
         yield from ((run, Capture(runner.trace(run.setup))) for run in chosen)
 
