@@ -34,7 +34,7 @@ graph_operators: list[tuple[int, int]] | None = None  # while a CUDA graph is be
 
 
 def describe(item: Any) -> Any:
-    """Returns a hashable summary of an argument: no data, only what decides memory and time."""
+    """Returns a hashable summary of an argument: no data, only what decides memory and time. A string in it is JSON."""
     kind = type(item)
     # The commonest first: torch's metaclass makes a failing check for a tensor slow.
     if kind is int or kind is bool or item is None:
@@ -45,24 +45,22 @@ def describe(item: Any) -> Any:
         if isinstance(item, int) or (isinstance(item, float) and math.isfinite(item)):
             return item
         if not isinstance(item, torch.Tensor):
-            return str(item) if isinstance(item, (float, *_NAMED_TYPES)) else None
+            return encode(str(item)) if isinstance(item, (float, *_NAMED_TYPES)) else None
     if item.layout is not torch.strided or item.is_nested:
         return None
-    return (item.dtype, item.shape, item.stride(), item.is_cuda)
+    return _describe_tensor(item.dtype, item.shape, item.stride(), item.is_cuda)
+
+
+@functools.lru_cache(maxsize=4096)  # an optimizer's calls list the same tensors at each step, with new numbers
+def _describe_tensor(dtype: Any, shape: Any, strides: Any, on_gpu: bool) -> str:
+    return encode({"dtype": dtype_name(dtype), "shape": shape, "strides": strides, "gpu": on_gpu})
 
 
 def _as_json(description: Any) -> str:
-    if not isinstance(description, tuple):
-        return repr(description) if type(description) in (int, float) else encode(description)
-    if description and type(description[0]) is torch.dtype:
-        return _tensor_as_json(description)
-    return f"[{','.join(map(_as_json, description))}]"
-
-
-@functools.lru_cache(maxsize=4096)  # an optimizer's calls list the same tensors at each step
-def _tensor_as_json(description: tuple[Any, ...]) -> str:
-    dtype, shape, strides, on_gpu = description
-    return encode({"dtype": dtype_name(dtype), "shape": shape, "strides": strides, "gpu": on_gpu})
+    kind = type(description)
+    if kind is tuple:
+        return f"[{','.join(map(_as_json, description))}]"
+    return description if kind is str else repr(description) if kind is int or kind is float else encode(description)
 
 
 def dtype_name(dtype: Any) -> str:
