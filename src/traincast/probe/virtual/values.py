@@ -286,6 +286,8 @@ def _on_host_now(operator: Operator, args: Any, kwargs: dict[str, Any], seed: in
     host_args, host_kwargs = map_arguments(on_host, args, kwargs)
     is_made_up = any(map(_is_made_up, on_device))
     with host_only(seed if operator.is_random else None):
+        if operator.base_name in ("_unique", "_unique2") and not any(args[2:]):  # with no inverse and no counts
+            host_args[0] = host_args[0].flatten().unique_consecutive()  # it sorts, and a mask has long runs
         result = operator.overload(*host_args, **host_kwargs)
     if not isinstance(result, (torch.Tensor, tuple)):
         # A check that two results agree passes on a real card too.
