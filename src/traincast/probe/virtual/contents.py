@@ -212,7 +212,8 @@ class Computation:
         for contents in written.values():
             contents.writer = None
         try:
-            self._compute(written)
+            with device.huge_pages():
+                self._compute(written)
         except (RuntimeError, IndexError, TypeError, ValueError):
             # The host has no such kernel, or a made-up value was not fit for it.
             for contents in written.values():
