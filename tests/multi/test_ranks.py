@@ -8,7 +8,7 @@ import pytest
 from traincast import fit
 from traincast.errors import InputError, UnsupportedError
 from traincast.hardware.cluster import Cluster, find_cards
-from traincast.timing.parallel import parallel_step_time, sharded_step_time
+from traincast.timing.parallel import parallel_step_time, replicated_step_time, sharded_step_time
 from traincast.trace import files, records
 from traincast.trace.bundle import load_all
 from traincast.units import MIB
@@ -64,6 +64,19 @@ def test_memory_falls_under_fsdp_as_the_projection_says(captured, single, ask):
         assert (projected.strategy, projected.basis) == ("fsdp", "extrapolated")
         assert projected.needed_bytes == pytest.approx(real[count].needed_bytes, rel=0.05)
         assert projected.total_seconds == pytest.approx(real[count].total_seconds, rel=0.15)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "project"), [("adapters", sharded_step_time), ("masters", replicated_step_time)])
+def test_a_projection_over_pcie_takes_as_long_as_the_run_on_two_ranks(fitted, tmp_path, kind, project):
+    processes = []
+    for ranks, gpus in (("", "3090"), ("env RANK=0 WORLD_SIZE=2", "2x3090")):
+        fitted(f"{ranks} PYTHON {HERE / 'adapters.py'} {kind}", gpus, save=tmp_path / f"{gpus}.trace")
+        processes.append(Capture(files.load(tmp_path / f"{gpus}.trace")).process)
+    cluster = Cluster(*find_cards("2x3090"))
+    projected, real = project(processes[0], cluster), parallel_step_time(processes[1], cluster)
+    assert real.communication_seconds > 0.05 * real.time.seconds
+    assert projected.time.seconds == pytest.approx(real.time.seconds, rel=0.05)
 
 
 @pytest.mark.slow

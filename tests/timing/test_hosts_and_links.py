@@ -33,6 +33,12 @@ def test_the_topologies_are_in_the_order_of_their_measurements():
     assert bus_gb_s("4xa6000", WORST) < bus_gb_s("4xa6000") < bus_gb_s("4xa6000", BEST) < 31.5
 
 
+def test_on_a_poor_host_more_cards_divide_one_root():
+    assert bus_gb_s("8x4090", WORST) == approx(bus_gb_s("2x4090", WORST) / 4, rel=0.01)
+    assert bus_gb_s("8x4090") == approx(bus_gb_s("2x4090"), rel=0.01)
+    assert bus_gb_s("8xh100-sxm", WORST) == approx(bus_gb_s("2xh100-sxm", WORST), rel=0.03)
+
+
 def test_a_desktop_s_cards_share_its_lanes_and_an_old_server_s_are_slower():
     for count, host, share in ((2, "desktop", 1 / 2), (3, "desktop", 1 / 4), (2, "old-server", 1 / 2)):
         assert bus_gb_s(f"{count}x4090", host=host) == approx(share * bus_gb_s(f"{count}x4090"), rel=0.01)

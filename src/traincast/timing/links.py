@@ -117,7 +117,13 @@ class Interconnect:
     def _local_gb_s(self) -> float:
         card, bridged = self._cluster.card, self._cluster.bridged and bridges_help(self._cluster)
         peak_gb_s = card.links.nvlink_gb_s if self.local == "nvlink" else self._pcie_gb_s()
-        return peak_gb_s * fitted().shares[topology_of(self.local, self._per_machine, bridged)][self._grade]
+        topology = topology_of(self.local, self._per_machine, bridged)
+        share = fitted().shares[topology][self._grade]
+        lanes_are_known = host_of(card, self._cluster.host).pcie_lanes is not None
+        if self._grade == WORST and topology.startswith("pcie") and not lanes_are_known:
+            # A poor host has all its cards behind one root, where they divide the rate that a pair gets.
+            share = min(share, fitted().shares[topology_of(self.local, 2)][WORST] * 2 / self._per_machine)
+        return peak_gb_s * share
 
     def _pcie_gb_s(self) -> float:
         return host_of(self._cluster.card, self._cluster.host).pcie_gb_s(self._cluster.card, self._per_machine)

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
@@ -22,6 +23,8 @@ BUCKET_BYTES = 25 * MIB  # DDP's default
 _BUCKET_TRAFFIC = 4  # each gradient is read and written on its way into its bucket, and again on its way out
 _NOTABLE_SHARE = 0.05
 _GATHER_STREAM = 1
+_GATHERS_IN_FLIGHT = 2  # FSDP's limit
+_ADAPTER_SHARE = 0.5  # a layer whose gradients are smaller than this share of its weights is mostly frozen
 
 _LINK_GLOO = define("link-gloo", "time", errs="either", meaning="Gradients go over gloo, at an assumed rate.")
 _LINK_DEPENDS_ON_HOST = define(
@@ -184,23 +187,35 @@ def _is_backward(item: Item) -> bool:
 def _with_shards(items: list[Item], weights: ranks.Weights, count: int) -> Iterator[Item]:
     """The items with FSDP's gathers and reductions added.
 
-    Layers are taken to be alike. Each is gathered while the one before it runs, in both directions of every pass.
+    Layers are taken to be alike. Each is gathered while the one before it runs, in both directions of every pass,
+    or only during that one's last units if it has many.
     """
     layers = max(1, len(ranks.by_layer(weights.parameters)))
     gather = _send("all_gather", weights.parameters.total() // layers, count, _GATHER_STREAM)
     scatter = _send("reduce_scatter", weights.gradients.total() // layers, count)
+    start = [records.Mark(0, 0, 0), records.Wait(0, 0, _GATHER_STREAM), gather, records.Mark(1, 0, _GATHER_STREAM)]
+    lag = max(0, 1 - _GATHERS_IN_FLIGHT / _units_in_a_layer(weights))
+
+    def schedule(phase: str) -> collections.deque[tuple[float, list[Item]]]:
+        """What is queued once so many layers of this phase have run."""
+        queued = collections.deque[tuple[float, list[Item]]]([(0, start)])
+        for layer in range(layers):
+            queued.append((layer, [records.Wait(1, 0, 0)]))
+            reduced = [scatter] if phase == "backward" and layer else []
+            queued.append((layer + lag, [*(start if layer + 1 < layers else []), *reduced]))
+        return queued
+
     for one_pass in _passes(items):
-        shares = dict.fromkeys(("forward", "backward"), 0.0)
+        done = dict.fromkeys(("forward", "backward"), 0.0)
         totals = {
-            p: sum(t.gpu_seconds for t in one_pass if isinstance(t, TimedOperator) and t.phase == p) for p in shares
+            p: sum(t.gpu_seconds for t in one_pass if isinstance(t, TimedOperator) and t.phase == p) for p in done
         }
-        begun = dict.fromkeys(shares, 0)
+        queues = {phase: schedule(phase) for phase in done}
         for item in one_pass:
             if isinstance(item, TimedOperator) and totals.get(item.phase):
-                while begun[item.phase] < layers and shares[item.phase] >= begun[item.phase] / layers:
-                    yield from _next_layer(begun[item.phase], layers, gather, scatter if _is_backward(item) else None)
-                    begun[item.phase] += 1
-                shares[item.phase] += item.gpu_seconds / totals[item.phase]
+                while queues[item.phase] and done[item.phase] >= queues[item.phase][0][0]:
+                    yield from queues[item.phase].popleft()[1]
+                done[item.phase] += layers * item.gpu_seconds / totals[item.phase]
             elif isinstance(item, TimedOperator) and item.phase == "optimizer":
                 item = item._replace(gpu_seconds=item.gpu_seconds / count)
             elif isinstance(item, records.Backward):
@@ -208,17 +223,9 @@ def _with_shards(items: list[Item], weights: ranks.Weights, count: int) -> Itera
             yield item
 
 
-def _next_layer(number: int, layers: int, gather: Item, scatter: Item | None) -> Iterator[Item]:
-    start_gather = (
-        records.Mark(0, 0, 0),
-        records.Wait(0, 0, _GATHER_STREAM),
-        gather,
-        records.Mark(1, 0, _GATHER_STREAM),
-    )
-    if number == 0:
-        yield from start_gather
-    yield records.Wait(1, 0, 0)
-    if number + 1 < layers:
-        yield from start_gather
-    if scatter and number:
-        yield scatter
+def _units_in_a_layer(weights: ranks.Weights) -> float:
+    """How many units FSDP makes of a layer. Adapters are each wrapped apart from the frozen weights around them."""
+    trained = collections.Counter(map(ranks.layer_of, +weights.gradients))
+    parameters, gradients = ranks.by_layer(weights.parameters), ranks.by_layer(weights.gradients)
+    adapters = [trained[layer] for layer in trained if layer and gradients[layer] < _ADAPTER_SHARE * parameters[layer]]
+    return 1 + statistics.fmean(adapters or [0])

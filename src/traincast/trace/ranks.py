@@ -103,7 +103,12 @@ def weights_of(process: Process) -> Weights:
                 gradients |= this_pass
                 this_pass.clear()
                 trained_with = +parameters
-    return Weights(trained_with, gradients)
+    return Weights(_in_modules(trained_with), _in_modules(gradients))
+
+
+def _in_modules(module_bytes: collections.Counter[str]) -> collections.Counter[str]:
+    """Less what only the optimizer holds, such as master weights: DDP and FSDP see a module's parameters alone."""
+    return collections.Counter({module: size for module, size in module_bytes.items() if module}) or module_bytes
 
 
 @functools.lru_cache(maxsize=1 << 14)
