@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import traincast
-from traincast.commands.plan.job_time import DISK_BYTES_PER_SECOND
+from traincast.commands.plan.job_time import COMPILE_SECONDS, DISK_BYTES_PER_SECOND
 from traincast.trace import records
 from traincast.trace.bundle import load_all
 from traincast.units import format_seconds
@@ -101,3 +101,20 @@ for epoch in range({EPOCHS}):
     assert parts["loading"].seconds == pytest.approx(EPOCHS * BATCHES * result.input_pipeline.batch_seconds)
     (message,) = (caveat.message for caveat in result.caveats if caveat.id == "training-steps-only")
     assert "any evaluation or checkpoints" in message
+
+
+def test_each_triton_kernel_is_compiled_once(tmp_path):
+    (tmp_path / "kernels.py").write_text(
+        "import triton, triton.language as tl\n"
+        "@triton.jit\ndef clear(pointer):\n    tl.store(pointer, 0)\n"
+        "@triton.jit\ndef fill(pointer):\n    tl.store(pointer, 1)\n"
+    )
+    loop = """
+from kernels import clear, fill
+for step in range(100):
+    train(None)
+    for kernel, size in ((clear, 8), (clear, 16), (fill, 8)):
+        kernel[(1,)](torch.empty(size, device="cuda"))
+"""
+    _, parts, _ = planned(tmp_path, loop)
+    assert parts["compiling"].seconds == 2 * COMPILE_SECONDS

@@ -29,7 +29,7 @@ class Alternative(msgspec.Struct, frozen=True, kw_only=True):
 class TimePart(msgspec.Struct, frozen=True, kw_only=True):
     """Time that a job takes besides its training steps."""
 
-    name: Literal["start_up", "loading", "evaluation", "checkpoints"]
+    name: Literal["start_up", "compiling", "loading", "evaluation", "checkpoints"]
     seconds: float
     basis: Basis
     detail: str

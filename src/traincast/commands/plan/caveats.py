@@ -84,7 +84,7 @@ def training_steps_only(plan: _Plan) -> str | None:
     counted = {part.name for option in plan.options for part in option.other_times}
     unseen = [name for name in ("evaluation", "checkpoints") if name not in counted]
     rest = f", and any {' or '.join(unseen)}, for which the script showed no pace" if unseen else ""
-    return f"Times leave out downloads, reading the weights, and compiling kernels{rest}."
+    return f"Times leave out downloads and reading the weights{rest}."
 
 
 @_rules.caveat("length-from-script", "time", "cost", errs="either")

@@ -1,4 +1,4 @@
-"""What a job takes besides its training steps: start-up, waiting for data, evaluation and checkpoints."""
+"""What a job takes besides its training steps: start-up, compiling, waiting for data, evaluation and checkpoints."""
 
 import sys
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ from traincast.units import format_bytes
 from traincast.verdict.capture import Capture
 
 DISK_BYTES_PER_SECOND = 500e6  # assumed: a SATA SSD, or a cloud's block storage
+COMPILE_SECONDS = 0.3  # for one kernel, with the settings that Inductor tries: see internals/timing.md
 _START_UP_STEP_SECONDS = 10  # it is measured, so it is rounded to make the answer repeat
 
 
@@ -24,7 +25,8 @@ def other_parts(
     """The parts that the run showed, over all of the option's rounds. A built-in trainer stands for steps alone."""
     if capture.trace.request.workload:
         return ()
-    parts = (*_start_up(option, capture), *_loading(option, pipeline), *_periodic(option, set_up, capture, step_input))
+    once = (*_start_up(option, capture), _compiling(option, capture))
+    parts = (*once, *_loading(option, pipeline), *_periodic(option, set_up, capture, step_input))
     return tuple(part for part in parts if part.seconds)
 
 
@@ -32,6 +34,14 @@ def _start_up(option: Option, capture: Capture) -> Iterator[TimePart]:
     if start := capture.process.last(records.StartUp):
         seconds = start.cpu_seconds // _START_UP_STEP_SECONDS * _START_UP_STEP_SECONDS
         yield TimePart(name="start_up", seconds=option.rounds * seconds, basis="measured", detail="on this machine")
+
+
+def _compiling(option: Option, capture: Capture) -> TimePart:
+    """Triton's part, which a virtual run skips. Dynamo and Inductor do run, and are in the start-up."""
+    count = len({call.name for call in capture.process.calls.values() if call.name.startswith("kernel::")})
+    detail = f"{count:,} Triton kernels, on one core and with an empty cache"
+    seconds = option.rounds * count * COMPILE_SECONDS
+    return TimePart(name="compiling", seconds=seconds, basis="extrapolated", detail=detail)
 
 
 def _loading(option: Option, pipeline: Pipeline | None) -> Iterator[TimePart]:

@@ -27,6 +27,7 @@ _MAX_CATALOGUE_ROWS = 12
 _MAX_DIVIDED = 2
 _PART_NAMES = {
     "start_up": "start-up",
+    "compiling": "compiling",
     "loading": "waiting for data",
     "evaluation": "evaluation",
     "checkpoints": "checkpoints",
