@@ -136,13 +136,14 @@ def _operator_case(source: str, card: Card, kernels: list[Kernel], seconds: floa
 def _best_matmuls(folder: Path) -> Iterator[Case]:
     rates = collections.defaultdict(list)
     for fields in _read(folder, "community_best_matmul"):
-        if fields["dtype"] in ("fp32", "fp16"):
-            rates[fields["gpu"], fields["dtype"]].append(float(fields["tflops"]) * 1e12)
+        rates[fields["gpu"], fields["dtype"]].append(float(fields["tflops"]) * 1e12)
     for (gpu, precision), flops_per_second in rates.items():
         try:
             card = rows.card_named(gpu)
         except InputError:
             continue  # not in the catalogue, or more than one card
+        if precision not in ("fp32", "fp16") and (precision != "bf16" or card.tflops.bf16):
+            continue  # where the card has bf16, it runs as fp16 does
         kernel = product("matmul", precision, 1, *[_BEST_MATMUL_SIDE] * 3)
         yield _operator_case(
             "community_best_matmul", card, [kernel], kernel.flops / statistics.median(flops_per_second)

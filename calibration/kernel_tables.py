@@ -49,9 +49,9 @@ def _tensor(fields: Fields, *shape: int) -> dict:
     return {"dtype": _DTYPES[fields["dtype"]], "shape": list(shape), "strides": strides, "gpu": True}
 
 
-def _kernels(name: str, args: list, *outputs: dict, cudnn_tf32: bool = False) -> list[Kernel]:
+def _kernels(name: str, args: list, *outputs: dict, cudnn_tf32: bool = False, namespace: str = "aten") -> list[Kernel]:
     backends = records.Backends(matmul_tf32=False, cudnn_tf32=cudnn_tf32, cudnn_benchmark=True)
-    kernels = cost_of(records.Call(0, f"aten::{name}", args, {}, list(outputs)), 1, backends).kernels
+    kernels = cost_of(records.Call(0, f"{namespace}::{name}", args, {}, list(outputs)), 1, backends).kernels
     assert not any(kernel.unknown for kernel in kernels), name
     return kernels
 
@@ -199,8 +199,11 @@ def _batch_norm_3d(fields: Fields) -> Passes:
 
 
 def _cudnn_norm(fields: Fields) -> Passes:
-    name = "_fused_rms_norm" if fields["op"] == "rms_norm" else "native_layer_norm"
-    return [] if fields["compiled"] == "1" else _layer_norm(fields, *_numbers(fields, "rows", "cols"), name)
+    """Compiled, the forward pass is one kernel. How the backward pass was divided is not known."""
+    shape = _numbers(fields, "rows", "cols")
+    if fields["compiled"] == "1":
+        return [_kernels("triton_red_fused_norm", [_tensor(fields, *shape)] * 2, namespace="kernel")]
+    return _layer_norm(fields, *shape, "_fused_rms_norm" if fields["op"] == "rms_norm" else "native_layer_norm")
 
 
 def _liger_baseline(fields: Fields) -> Passes:

@@ -26,9 +26,12 @@ _CARD = {
     "arithmetic.fp32": (0.9, TIGHT),
     "arithmetic.shared_lanes": (0.7, TIGHT),
     "arithmetic.hopper_loads": (0.6, USUAL),
+    "arithmetic.tf32_transposed": (0.9, USUAL),
+    "arithmetic.tf32_transposed_hopper": (0.6, USUAL),
     "arithmetic.winograd_gain": (1.6, USUAL),
     "arithmetic.fp16_on_gtx_16": (0.15, USUAL),
     "arithmetic.emulated_bf16": (0.5, USUAL),
+    "arithmetic.emulated_bf16_hbm": (0.5, USUAL),
     "kernel.launch_cycles": (4500, USUAL),
     "kernel.idle_share": (0.5, USUAL),
     "kernel.overlap": (2.5, TIGHT),
@@ -40,6 +43,7 @@ _HOST_MICROSECONDS = {
     "view": (3.0, 0.2),
     "operator": (12.0, 0.2),
     "optimizer_operator": (8.0, 0.2),
+    "python_operator": (150.0, 0.2),  # bitsandbytes' own, timed on the virtual GPU: see internals/timing.md
     "extra_launch": (4.0, 0.2),
     "library": (12.0, 0.2),
     "convolution": (40.0, USUAL),
@@ -70,6 +74,7 @@ _MATRIX = {
 _STREAMING = {
     "elementwise": (0.1, 1.0),
     "cast": (0.4, 1.0),
+    "dequantise": (0.33, 1.0),  # from two published timings: see internals/timing.md
     "strided": (0.5, 1.0),
     "transpose": (0.8, 1.5),
     "reduction": (0.2, 1.1),

@@ -1,6 +1,7 @@
 """The measured steps that can be rebuilt, each with the setup of its loop."""
 
 import csv
+import dataclasses
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -34,10 +35,9 @@ _COMPILED = {
 }
 _TIMM_TRAINING, _TIMM_INFERENCE = "timm_benchmark:training_time", "timm_benchmark:inference_time"
 _SAMPLERS = ("diffusers-docs", "stable-fast")
-_HALF_FLOPS_PER_SM_CYCLE = {9: 4096, 10: 8192}  # by major compute capability
 ADAPTER_KEYS = ("lora_r", "lora_dropout", "lora_targets", "autocast")
 _FORWARD_SHARE = 1 / 3  # of a training step
-_USES_SDPA = re.compile(r"vit_b_16|stable-diffusion|sdxl")
+_USES_SDPA = re.compile(r"vit.?b_?16|ddpm|stable-diffusion|sdxl")
 
 
 class Row(msgspec.Struct, frozen=True, kw_only=True):
@@ -86,7 +86,7 @@ def _version(fields: Fields) -> tuple[int, ...]:
 
 def _is_quick_to_capture(fields: Fields) -> bool:
     setting = (fields["model"], fields["precision"], int(fields["batch_per_gpu"] or 0))
-    return fields["compiled"] != "1" or setting in _COMPILED
+    return fields["compiled"] != "1" or setting in _COMPILED or fields["source"] == "gpu-insights"
 
 
 def _row(fields: Fields, loop: str, *keys: str, source: str = "", role: Role = "fitted", **options: str) -> Row:
@@ -176,18 +176,18 @@ def _fms(fields: Fields) -> list[Row]:
     return [] if "Mixtral" in fields["model"] else [_row(fields, "fine_tuning:fms", *ADAPTER_KEYS, role="untouched")]
 
 
-def _cudnn_llama(fields: Fields) -> list[Row]:
-    """On a card whose rates are those of the clock at which the source locked it."""
-    row = _row(fields, "fine_tuning:cudnn_llama", "attention", role="untouched")
-    card, mhz = row.card, float(fields["locked_clock_mhz"])
-    half = card.sm_count * _HALF_FLOPS_PER_SM_CYCLE[card.compute_capability[0]] * mhz / 1e6
-    rates = replace(card.tflops, fp32=card.tflops.fp32 * mhz / card.boost_mhz, fp16=half, bf16=half)
-    return [replace(row, card=replace(card, boost_mhz=mhz, tflops=rates))]
-
-
 def _recent_timm(fields: Fields) -> list[Row]:
     is_close = fields["rebuildable"] == "close"
     return [_row(fields, "timm_benchmark:recent_training_time", role="untouched")] if is_close else []
+
+
+def _gpu_insights(fields: Fields) -> list[Row]:
+    """Cards without TF32 share the capture of those with it, as it changes no operator."""
+    if fields["rebuildable"] != "close":
+        return []
+    row = _row(fields, "gpu_insights:training_time", "compiled", "layout", role="untouched")
+    is_fp32 = row.setup.precision == "fp32"
+    return [replace(row, setup=dataclasses.replace(row.setup, precision="tf32", gpu=Setup.gpu)) if is_fp32 else row]
 
 
 _SOURCES: dict[str, Callable[[Fields], list[Row]]] = {
@@ -201,8 +201,9 @@ _SOURCES: dict[str, Callable[[Fields], list[Row]]] = {
     "dreambooth": lambda fields: [
         _row(fields, "workloads:dreambooth_time", "optimizer", "checkpointing", role="loose")
     ],
-    "cudnn-llama": _cudnn_llama,
+    "cudnn-llama": lambda fields: [_row(fields, "fine_tuning:cudnn_llama", "attention", role="untouched")],
     "fms": _fms,
+    "gpu-insights": _gpu_insights,
     "nikolasent": _recent_timm,
     "rtx5090d": _recent_timm,
     "lambda": _lambda,

@@ -13,6 +13,7 @@ from traincast.trace.run import Process
 
 # The batch may change which kernels these run, so each batch is captured.
 _CAPTURED_AT_EACH_BATCH = ("loops.workloads:dreambooth_time", "loops.peft_comparison:flux_time", "loops.medical:nnunet")
+_COMPILED_FOR_MANY_BATCHES = "loops.gpu_insights:training_time"
 _MEMORY_RECORDS = (b'["alloc"', b'["free"', b'["reusable"', b'["tag"')
 
 
@@ -38,5 +39,6 @@ def operators_of(runner: Runner, captured: Setup) -> Process:
 
 
 def _as_captured(setup: Setup) -> Setup:
-    is_fixed = setup.option("compiled", "") == "1" or setup.loop in _CAPTURED_AT_EACH_BATCH
+    is_compiled = setup.option("compiled", "") == "1" and setup.loop != _COMPILED_FOR_MANY_BATCHES
+    is_fixed = is_compiled or setup.loop in _CAPTURED_AT_EACH_BATCH
     return setup if is_fixed else any_batch.at_prime_batch(setup)

@@ -27,10 +27,11 @@ def both_ways(outputs):
     outputs.backward(torch.empty_like(outputs))
 
 
-def attention(backend, causal):
+def attention(backend, causal, dropout=0.0):
     def run():
+        parts = [half(2, 8, 4096, 64) for _ in "qkv"]
         with sdpa_kernel(backend):
-            both_ways(functional.scaled_dot_product_attention(*(half(2, 8, 4096, 64) for _ in "qkv"), is_causal=causal))
+            both_ways(functional.scaled_dot_product_attention(*parts, dropout_p=dropout, is_causal=causal))
 
     return run
 
@@ -58,6 +59,11 @@ CASES = {
     "flash_causal": attention(SDPBackend.FLASH_ATTENTION, True),
     "efficient_causal": attention(SDPBackend.EFFICIENT_ATTENTION, True),
     "cudnn_causal": attention(SDPBackend.CUDNN_ATTENTION, True),
+    "flash_dropout": attention(SDPBackend.FLASH_ATTENTION, False, 0.1),
+    "efficient_dropout": attention(SDPBackend.EFFICIENT_ATTENTION, False, 0.1),
+    "tf32_conv": lambda: both_ways(nn.Conv2d(64, 64, 3, device="cuda")(half(8, 64, 32, 32).float())),
+    "broadcast": lambda: vector[:, None].expand(-1, 1000) / 2,
+    "transposition": lambda: half(1000, 1000).detach().T.contiguous(),
     "item": lambda: vector.sum().item(),
     "mask": lambda: vector[vector > 0],
     "download": lambda: vector.cpu(),

@@ -66,7 +66,7 @@ def test_arithmetic_of_both_passes(costs, case, flops):
 
 
 def test_every_operator_has_a_rule(costs):
-    assert len(costs) == 24
+    assert len(costs) == 29
     assert [kernel.unknown for case in costs.values() for kernel in kernels(case) if kernel.unknown] == []
 
 
@@ -78,6 +78,47 @@ def test_kinds(costs):
     assert kinds["softmax"] >= collections.Counter(softmax=2, elementwise=1)
     assert kinds["conv3d"].keys() >= {"convolution_3d", "convolution_3d_input", "convolution_3d_weight"}
     assert "3D convolutions" in {kernel.unmeasured for kernel in kernels(costs["conv3d"])}
+
+
+def test_attention_draws_its_dropout_mask_in_both_passes(costs):
+    def draws(case):
+        return [kernel.elements for kernel in kernels(costs[case]) if not kernel.launches]
+
+    scores = 2 * 8 * 4096**2
+    assert draws("flash") == draws("efficient_causal") == draws("cudnn_causal") == []
+    assert (draws("efficient_dropout"), draws("flash_dropout")) == ([scores] * 2, [scores / 4] * 2)
+
+
+def test_only_the_backward_pass_of_a_tf32_convolution_has_transposed_operands(costs):
+    precisions = [kernel.precision for kernel in kernels(costs["tf32_conv"]) if kernel.flops]
+    assert precisions == ["tf32", "tf32_transposed", "tf32_transposed"]
+
+
+def test_a_broadcast_is_not_a_transposition(costs):
+    assert [kernel.kind for case in ("broadcast", "transposition") for kernel in kernels(costs[case])] == [
+        "strided",
+        "transpose",
+    ]
+
+
+def test_a_compiled_kernel_that_works_in_place_reads_and_writes_that_tensor(script):
+    def moved_bytes(**work):
+        call = records.Call(0, "kernel::triton_poi_fused_gelu_0", [script.tensor(1000)] * 2, work, [])
+        return cost_of(call, 1, BACKENDS).kernels[0].bytes
+
+    assert (moved_bytes(loaded=[0, 1], stored=[0]), moved_bytes()) == (6000, 4000)
+
+
+def test_a_4_bit_product_unpacks_its_weight_as_its_backward_pass_does(script):
+    packed, rows = script.tensor(4096 * 4096 // 2, 1, dtype="uint8"), script.tensor(2048, 4096)
+    calls = {"gemm_4bit": ([rows, packed], [rows]), "dequantize_4bit": ([packed], [script.tensor(4096, 4096)])}
+    product, unpacking = (
+        cost_of(records.Call(0, f"bitsandbytes::{name}", args, {}, outputs), 1, BACKENDS)
+        for name, (args, outputs) in calls.items()
+    )
+    assert product.kernels[:1] == unpacking.kernels and unpacking.kernels[0].bytes == 2.5 * 4096**2
+    assert product.kernels[1].flops == 2 * 2048 * 4096**2
+    assert unpacking.host == {"python_operator": 1}
 
 
 def test_waits(costs):

@@ -112,12 +112,16 @@ def test_arguments_of_another_release_fall_back_to_bytes(script, looped, name):
     assert "time-unknown-operator" in ids(time)
 
 
-def test_bf16_without_the_hardware_is_slow_and_said_to_be_a_guess(looped):
+def test_bf16_without_the_hardware_is_slow_and_a_guess_for_convolutions(script, looped):
     half, brain = (
         step_time(looped(lambda s, d=d: s.matmul(8192, d)), find_card("t4")) for d in ("float16", "bfloat16")
     )
     assert brain.seconds > 8 * half.seconds
-    assert (brain.basis, ids(brain)) == ("extrapolated", ["time-unmeasured"])
+    assert (brain.basis, ids(brain)) == ("simulated", [])
+    pictures, weight = (script.tensor(*shape, dtype="bfloat16") for shape in [(64, 256, 32, 32), (256, 256, 3, 3)])
+    args = [pictures, weight, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1]
+    convolution = step_time(looped(lambda s: s.op("aten::convolution", args, [pictures])), find_card("t4"))
+    assert (convolution.basis, ids(convolution)) == ("extrapolated", ["time-unmeasured"])
 
 
 @pytest.mark.parametrize(

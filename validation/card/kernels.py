@@ -41,6 +41,12 @@ def _convolution(dimensions: int, batch: int, width: int, side: int, last: bool,
     return _layer(layer, _input(dtype, batch, width, *[side] * dimensions, layout=layout))
 
 
+def _depthwise(last: bool, dtype: torch.dtype) -> Operator:
+    layout = torch.channels_last if last else torch.contiguous_format
+    layer = nn.Conv2d(384, 384, 7, padding=3, groups=384).to(memory_format=layout)
+    return _layer(layer, _input(dtype, 64, 384, 28, 28, layout=layout))
+
+
 def _attention(backend: str, length: int, width: int, causal: bool, dtype: torch.dtype) -> Operator:
     parts = [_input(dtype, 8192 // length, 16, length, width) for _ in range(3)]
 
@@ -79,6 +85,8 @@ def _operators() -> Iterator[tuple[str, Callable[[torch.dtype], Operator]]]:
     for (dimensions, batch, width, side), last in itertools.product(shapes, (False, True)):
         name = f"conv{dimensions}d/{batch}x{width}x{side}{'-channels-last' if last else ''}"
         yield name, functools.partial(_convolution, dimensions, batch, width, side, last)
+    for last in (False, True):
+        yield f"depthwise/7x7{'-channels-last' if last else ''}", functools.partial(_depthwise, last)
     for backend, (length, width, causal) in itertools.product(
         ("flash", "efficient", "cudnn"), [(512, 64, False), (4096, 64, False), (2048, 128, True)]
     ):

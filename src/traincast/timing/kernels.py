@@ -6,7 +6,8 @@ from typing import Literal
 import msgspec
 
 # `tf32x3` is fp32 built from three TF32 products, as the efficient attention kernel does whatever the TF32 switch says.
-Precision = Literal["fp64", "fp32", "tf32", "tf32x3", "fp16", "bf16", "fp8"]
+# `tf32_transposed` has an operand that does not run along the sum. Tensor cores transpose only 16-bit tiles for free.
+Precision = Literal["fp64", "fp32", "tf32", "tf32_transposed", "tf32x3", "fp16", "bf16", "fp8"]
 
 
 class Kernel(msgspec.Struct, frozen=True, kw_only=True):

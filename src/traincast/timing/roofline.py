@@ -75,6 +75,7 @@ def tensor_tflops(card: Card, precision: Precision) -> float | None:
     rates = card.tflops
     return {
         "tf32": rates.tf32,
+        "tf32_transposed": rates.tf32,
         "tf32x3": rates.tf32 and rates.tf32 / 3,
         "fp16": rates.fp16 if card.has_tensor_cores else None,
         "bf16": rates.bf16,
@@ -91,10 +92,11 @@ class Machine:
         self._slowdowns = slowdowns or {}
         memory = "hbm" if card.has_hbm else "ecc_gddr" if card.segment in _SEGMENTS_WITH_ECC else "gddr"
         self._bytes_per_second = card.bandwidth_gb_s * 1e9 * coefficients[f"memory.{memory}"]
-        clock_share = self._sustained_share(card.tflops.fp32 * coefficients["power.streaming_load"])
-        self._sm_cycles_per_second = card.sm_count * card.boost_mhz * 1e6 * clock_share
+        self._streaming_clock = self._clock_share(card.tflops.fp32 * coefficients["power.streaming_load"])
+        self._fp32_clock = self._clock_share(card.tflops.fp32 * coefficients["power.fp32_load"])
+        self._tensor_clock = self._clock_share(card.tflops.fp16)
 
-    def _sustained_share(self, tflops: float) -> float:
+    def _clock_share(self, tflops: float) -> float:
         """The share of the boost clock that the card holds.
 
         A card that would draw more than its power limit at this rate slows down.
@@ -107,15 +109,19 @@ class Machine:
     def _flops_per_second(self, precision: Precision) -> float:
         card, fitted = self.card, self._fitted
         if peak := tensor_tflops(card, precision):
-            return 1e12 * peak * self._sustained_share(tensor_tflops(card, "fp16") or peak)
-        rate = 1e12 * card.tflops.fp32 * self._sustained_share(card.tflops.fp32 * fitted["power.fp32_load"])
+            if precision == "tf32_transposed":  # which Hopper's own instructions for products cannot take at all
+                is_hopper = card.compute_capability[0] == 9
+                peak = peak * fitted["arithmetic.tf32_transposed_hopper" if is_hopper else "arithmetic.tf32_transposed"]
+            return 1e12 * peak * self._tensor_clock
+        rate = 1e12 * card.tflops.fp32 * self._fp32_clock
         # Only from Volta to the A100 does the integer arithmetic of indexing have lanes of its own.
         has_integer_lanes = (7, 0) <= card.compute_capability <= (8, 0)
         rate = rate * fitted["arithmetic.fp32" if has_integer_lanes else "arithmetic.shared_lanes"]
         if precision == "fp64":
             return rate / (2 if card.has_hbm else 32)
         if precision == "bf16":
-            return rate * fitted["arithmetic.emulated_bf16"]
+            # The P100 and the V100 have twice the shared memory's bandwidth for each lane.
+            return rate * fitted["arithmetic.emulated_bf16_hbm" if card.has_hbm else "arithmetic.emulated_bf16"]
         if precision == "fp16" and card.is_turing:
             return rate * fitted["arithmetic.fp16_on_gtx_16"]
         return rate
@@ -133,14 +139,17 @@ class Machine:
         efficiency = fitted.get(f"{kind}.efficiency", 1)
         if kind == "winograd_convolution" and not on_tensor_cores:
             efficiency = efficiency * fitted["arithmetic.winograd_gain"]
-        slowdown = self._slowdowns.get(precision.removesuffix("x3"), 1) if f"{kind}.efficiency" in fitted else 1
+        slowdown, clock_share = 1.0, self._streaming_clock
+        if f"{kind}.efficiency" in fitted:
+            slowdown = self._slowdowns.get("tf32" if "tf32" in precision else precision, 1)
+            clock_share = self._tensor_clock if on_tensor_cores else self._fp32_clock
         cycles = fitted[f"{kind}.cycles"]
         if on_tensor_cores and generation(card) == "hopper" and kind in _FED_BY_COPY_ENGINE:
             cycles = cycles * fitted["arithmetic.hopper_loads"] ** (card.compute_capability[0] - 8)
         idle_sms = card.sm_count * fitted["kernel.idle_share"]
         return KernelCost(
             flop_seconds=slowdown / (self._flops_per_second(precision) * efficiency),
-            element_seconds=slowdown * cycles / self._sm_cycles_per_second,
+            element_seconds=slowdown * cycles / (card.sm_count * card.boost_mhz * 1e6 * clock_share),
             byte_seconds=self._slowdowns.get("bandwidth", 1) * fitted[f"{kind}.traffic"] / self._bytes_per_second,
             launch_seconds=launch_seconds,
             idle_sms=idle_sms,

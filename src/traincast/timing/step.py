@@ -13,6 +13,7 @@ from traincast.hardware.hosts import CALIBRATED, HOSTS, host_of, usual_host
 from traincast.results import Basis, Caveat
 from traincast.results.caveats import define, listed
 from traincast.timing import calibration, fitted
+from traincast.timing.kernels import Kernel
 from traincast.timing.mixed_sizes import weighted_steps
 from traincast.timing.operators import OFFLOADED_WORK
 from traincast.timing.roofline import Coefficients, Machine, limits
@@ -85,10 +86,11 @@ _TIME_WITHOUT_ROLLOUTS = define(
 _TIME_DIFFUSION = define(
     "time-diffusion",
     "time",
-    errs="high",
+    errs="either",
     weight="routine",
-    meaning="Convolutions, group norms and attention are trained together, as in a diffusion UNet. The only [exact "
-    "timings](accuracy.md#time-and-memory-of-the-same-runs) of one are on data-centre cards.",
+    meaning="Convolutions, group norms and attention are trained together, as in a diffusion UNet. Stable Diffusion's "
+    "[training](accuracy.md#time-and-memory-of-the-same-runs) is checked on data-centre cards. On others only its "
+    "sampling is, and a smaller UNet's compiled training.",
 )
 _TIME_OFFLOAD_ASSUMED = define(
     "time-offload-assumed",
@@ -108,7 +110,7 @@ _TIME_UNMEASURED = define(
     "time",
     errs="either",
     meaning="The named work has a rule, but few recent timings or none: 1D and 3D convolutions, recurrent "
-    "layers, bitsandbytes, emulated bf16 and more. With unknown operators, over a quarter of the GPU's time "
+    "layers, 8-bit products and optimizers, and more. With unknown operators, over a quarter of the GPU's time "
     "makes the basis `extrapolated`.",
 )
 _TIME_ERRATIC_KERNEL = define(
@@ -211,7 +213,7 @@ def _reduce(process: Process) -> tuple[_WeightedWork, tuple[Caveat, ...]]:
         message = f"The inputs' shapes vary. The time is the mean of {len(steps)} steps, which may not be typical."
         caveats.append(_TIME_SHAPES_VARY(message))
     if _trains_like_a_diffusion_unet(process):
-        message = "This trains like a diffusion UNet, whose times have been checked only on data-centre cards."
+        message = "This trains like a diffusion UNet, whose times are best checked on data-centre cards."
         caveats.append(_TIME_DIFFUSION(message))
     caveats += [*_generation_caveats(process, steps), *_offload_caveats(process, steps)]
     works = [(share, work_of(process, [step])) for share, step in mixed] or [(1, work_of(process, steps))]
@@ -311,13 +313,14 @@ class _Shares:
                 self.erratic[kernel.erratic] += share
             if kernel.unknown:
                 self.unknown[kernel.unknown] += share
-            elif label := kernel.unmeasured or (kernel.flops and _unmeasured_precision(kernel.precision, card)):
+            elif label := kernel.unmeasured or (kernel.flops and _unmeasured_precision(kernel, card)):
                 self.unmeasured[label] += share
 
 
-def _unmeasured_precision(precision: str, card: Card) -> str:
-    if precision == "bf16" and not card.tflops.bf16:
-        return "emulated bf16"
+def _unmeasured_precision(kernel: Kernel, card: Card) -> str:
+    precision = kernel.precision
+    if precision == "bf16" and not card.tflops.bf16 and "matmul" not in kernel.kind:
+        return "convolutions and attention in emulated bf16"
     if precision == "fp16" and card.is_turing and not card.has_tensor_cores:
         return "fp16 on a GTX 16 card"
     return f"{precision} arithmetic" if precision in ("fp8", "fp64") else ""

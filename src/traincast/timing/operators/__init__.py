@@ -29,9 +29,9 @@ _RULES: dict[str, Rule] = {
     r"_(log_|safe_)?softmax(_backward_data)?": streaming.softmax,
     r"_(amp_)?foreach_\w+|_fused_(adamw?|sgd|adagrad)_": streaming.many_tensors,
     r"bitsandbytes::optimizer_update\w+": streaming.quantised_optimizer,
+    r"bitsandbytes::dequantize_(4bit|blockwise)": streaming.dequantise,
     r"bitsandbytes::\w+": as_kind("cast", unmeasured="bitsandbytes kernels"),
-    r"kernel::triton_(poi|for)_\w*": as_kind("elementwise"),
-    r"kernel::triton_(per|red)_\w*": as_kind("compiled_reduction"),
+    r"kernel::triton_(poi|for|per|red)_\w*": triton.generated,
     r"kernel::\w+": triton.by_source,
     r"\w*(pool|upsample|pad[123]d|grid_sampler|unfold)\w*_backward|col2im": as_kind("pooling_backward"),
     r"\w*(pool|upsample|pad[123]d|grid_sampler)\w*|im2col": as_kind("pooling"),
@@ -52,6 +52,8 @@ _READS_BACK = re.compile(
     r"|aten::repeat_interleave\.Tensor|torchvision::nms|cuda::synchronize"
 )
 OFFLOADED_WORK = "host::offloaded"  # its argument is the bytes that the CPU reads and writes
+# Their arguments are checked, and their kernels launched, by Python. Inductor's own launch is far shorter.
+_WRITTEN_IN_PYTHON = re.compile(r"bitsandbytes::|flash_attn(_3)?::_|traincast::flash|kernel::(?!triton_)")
 _COMMUNICATES = re.compile(r"_?c10d\w*::")
 
 
@@ -88,12 +90,13 @@ def _kernels(call: Invocation) -> list[Kernel]:
 
 
 def _host_work(call: Invocation, kernels: list[Kernel], launches: int) -> dict[str, int]:
+    operator = "python_operator" if _WRITTEN_IN_PYTHON.match(call.name) else "operator"
     if call.name.startswith("kernel::"):
-        return {"operator": 1}
+        return {operator: 1}
     kinds = [kernel.kind for kernel in kernels]
     convolutions = sum("convolution" in kind or "depthwise" in kind for kind in kinds)
     work = {
-        "operator": 1,
+        operator: 1,
         "extra_launch": 0 if convolutions else launches - 1,  # the stand-in cuDNN's launches are not the real one's
         "library": sum("matmul" in kind or "attention" in kind for kind in kinds) + ("::cudnn" in call.name),
         "convolution": convolutions,

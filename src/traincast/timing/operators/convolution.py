@@ -135,7 +135,8 @@ def _dense(layer: _Layer, wanted: str) -> list[Kernel]:
         "weight": (rows, layer.positions, depth),
     }
     kernel = product(_kind(layer, wanted), layer.precision, layer.groups, *sides[wanted])
-    kernels = [replace(kernel, bytes=layer.bytes)]
+    is_transposed = layer.precision == "tf32" and wanted != "forward"
+    kernels = [replace(kernel, bytes=layer.bytes, precision="tf32_transposed" if is_transposed else layer.precision)]
     if not layer.channels_last or inputs % 8 or outputs % 8:
         # Tensor cores want the channels last and in eights, so cuDNN rearranges the operands there and back.
         kind = "pointwise_layout" if layer.taps == 1 and not layer.strided else "layout"

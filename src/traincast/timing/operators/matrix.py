@@ -6,12 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from traincast.timing.kernels import Kernel, Precision
+from traincast.timing.operators.streaming import unpacking
 from traincast.timing.operators.tensors import Invocation, Tensor, round_up
 
 _TILE = 128  # the side of the piece of the output that one block computes
 _SPLIT_DEPTH = 1024  # a longer sum is shared among blocks
 _ITEM_BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "tf32x3": 4, "fp16": 2, "bf16": 2, "fp8": 1}
 _WIDEST_LOAD_BYTES = 16
+_DROPOUT_DRAWS = 4  # the elements that torch's plain dropout decides with one call of the generator
 _LONG_SEQUENCE_KEYS = 1024  # a few times the longest that the efficient kernel was fitted to in fp32
 
 
@@ -20,12 +22,13 @@ class _AttentionTiling(NamedTuple):
     start_keys: int  # a block takes as long to start and finish as to go through this many keys
     width_multiple: int
     loaded_width: int  # loading this much of a head costs what a score's softmax does
+    draws: int  # how many scores' dropout one call of the random generator decides
 
 
 _ATTENTION_TILINGS = {
-    "flash_attention": _AttentionTiling(128, 256, 32, 32),
-    "efficient_attention": _AttentionTiling(64, 32, 64, 32),
-    "cudnn_attention": _AttentionTiling(128, 128, 32, 256),  # the copy engine does most of its loading
+    "flash_attention": _AttentionTiling(128, 256, 32, 32, 16),
+    "efficient_attention": _AttentionTiling(64, 32, 64, 32, 4),
+    "cudnn_attention": _AttentionTiling(128, 128, 32, 256, 16),  # the copy engine does most of its loading
 }
 
 
@@ -61,9 +64,13 @@ def matmul(call: Invocation) -> list[Kernel]:
     precision = left.precision(call.backends.matmul_tf32)
     kernel = product("matmul", precision, math.prod(left.shape[:-2]), left.shape[-2], left.shape[-1], right.shape[-1])
     narrowing = _WIDEST_LOAD_BYTES / min(map(_load_bytes, (left, right, call.outputs[0])))
-    if precision in ("fp32", "fp64") or narrowing == 1:
+    if precision in ("fp32", "fp64"):
         return [kernel]
-    return [replace(kernel, kind="unaligned_matmul", elements=kernel.elements * narrowing)]
+    if narrowing > 1:
+        return [replace(kernel, kind="unaligned_matmul", elements=kernel.elements * narrowing)]
+    if precision == "tf32" and (left.strides[-1], right.strides[-2]) != (1, 1):
+        return [replace(kernel, precision="tf32_transposed")]
+    return [kernel]
 
 
 def grouped_matmul(call: Invocation) -> list[Kernel]:
@@ -83,9 +90,9 @@ def quantised_matmul(call: Invocation) -> list[Kernel]:
     left = call.args[1 if "mixed" in call.name else 0]
     depth, columns = left.shape[-1], call.outputs[0].shape[-1]
     kernel = product("matmul", left.precision(), 1, left.count / depth, depth, columns)
-    unpacking = Kernel(kind="elementwise", bytes=2.5 * depth * columns, elements=depth * columns)
-    parts = [kernel, unpacking] if "4bit" in call.name else [kernel]
-    return [replace(part, unmeasured="quantised matrix products") for part in parts]
+    if "4bit" in call.name:  # at the sizes of training, an ordinary product of the unpacked weight
+        return [unpacking(depth * columns, left.item_bytes), kernel]
+    return [replace(kernel, unmeasured="8-bit matrix products")]
 
 
 def attention_kernel(
@@ -136,8 +143,12 @@ def attention(call: Invocation) -> list[Kernel]:
     heads = query.count / (queries * width)
     kernel = attention_kernel(f"{family}_attention", query.precision(), heads, queries, keys, width, causal, backward)
     if family == "efficient" and query.item_bytes > 2 and keys > _LONG_SEQUENCE_KEYS:
-        return [replace(kernel, unmeasured="attention over long sequences in fp32")]
-    return [kernel]
+        kernel = replace(kernel, unmeasured="attention over long sequences in fp32")
+    if not next((each for each in call.args if isinstance(each, float)), 0):  # the share that is dropped
+        return [kernel]
+    # Both passes draw the mask, at about the cost for each call of the generator that plain dropout has.
+    calls = heads * queries * keys * (0.5 if causal else 1) / _ATTENTION_TILINGS[f"{family}_attention"].draws
+    return [kernel, Kernel(kind="elementwise", bytes=0, elements=_DROPOUT_DRAWS * calls, launches=0)]
 
 
 def recurrent(call: Invocation) -> list[Kernel]:

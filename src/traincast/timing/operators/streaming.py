@@ -28,7 +28,7 @@ def elementwise(call: Invocation) -> list[Kernel]:
     operands = [tensor for tensor in (call.inputs[1:] if ignores_first else call.inputs) if tensor.gpu]
     large = [tensor for tensor in operands if tensor.count > 1]
     order = result.order
-    if any(tensor.count == result.count and tensor.order[:1] not in ([], order[:1]) for tensor in large):
+    if order and any(_jumps_along(tensor, order[0]) for tensor in large if tensor.count == result.count):
         kind = "transpose"
     elif all(each.count == result.count and each.is_dense and each.order == order for each in [*large, result]):
         converts = any(tensor.dtype not in (result.dtype, "bool") for tensor in large) and result.dtype != "bool"
@@ -37,6 +37,11 @@ def elementwise(call: Invocation) -> list[Kernel]:
         kind = "strided"
     size_bytes = sum(tensor.bytes for tensor in operands + call.outputs)
     return [Kernel(kind=kind, bytes=size_bytes, elements=result.count)]
+
+
+def _jumps_along(tensor: Tensor, axis: int) -> bool:
+    """Whether neighbours along this axis lie apart in memory. A broadcast's are one and the same."""
+    return -axis <= len(tensor.shape) and tensor.strides[axis] > 0 and tensor.order[:1] != [axis]
 
 
 def is_elementwise(call: Invocation) -> bool:
@@ -162,6 +167,16 @@ def quantised_optimizer(call: Invocation) -> list[Kernel]:
     size_bytes = 2 * call.bytes - gradient.bytes
     # Each 8-bit state is found by a binary search of its code book.
     return [Kernel(kind="softmax", bytes=size_bytes, elements=2 * gradient.count, unmeasured="bitsandbytes kernels")]
+
+
+def unpacking(count: float, item_bytes: int) -> Kernel:
+    """The kernel that turns this many 4-bit weights into floating point."""
+    return Kernel(kind="dequantise", bytes=(0.5 + item_bytes) * count, elements=count)
+
+
+def dequantise(call: Invocation) -> list[Kernel]:
+    result = max(call.on_gpu, key=lambda tensor: tensor.count)
+    return [unpacking(result.count, result.item_bytes)]
 
 
 def in_several_passes(call: Invocation) -> list[Kernel]:
