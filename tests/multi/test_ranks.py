@@ -86,6 +86,7 @@ def test_fsdp2(fitted, single, tmp_path):
     cluster = Cluster(*find_cards("8xa100-sxm-80gb"))
     real = parallel_step_time(Capture(files.load(tmp_path / "run.trace")).process, cluster)
     projected = sharded_step_time(Capture(files.load(single[1])).process, cluster)
+    assert "time-unknown-operator" not in [caveat.id for caveat in real.time.caveats]
     assert real.link == "nvlink" and real.time.seconds == pytest.approx(projected.time.seconds, rel=0.1)
 
 

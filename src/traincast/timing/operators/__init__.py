@@ -43,6 +43,7 @@ _RULES: dict[str, Rule] = {
     r"(slice|select|embedding_dense|nll_loss(2d)?)_backward|constant_pad_nd": streaming.placed_in_zeros,
     r"nll_loss(2d)?_forward": streaming.picks_labels,
     r"new_\w+": streaming.elementwise,
+    r"split_with_sizes_copy|_chunk_cat|fsdp::\w*(copy_in|copy_out|copy|chunk_cat)_?": as_kind("elementwise"),
     r"cat|stack|roll|flip|repeat(_interleave)?|cum(sum|prod)|glu|pixel_(un)?shuffle": as_kind("strided"),
     r"sort|topk|kthvalue|median|_?unique\w*|randperm|multinomial|_fft_\w+": streaming.in_several_passes,
     r"_?linalg_\w+|\w*(cholesky|solve|cdist|ctc_loss|conv)\w*|.*::.*": streaming.unknown,
