@@ -43,7 +43,9 @@ _HOST_MICROSECONDS = {
     "view": (3.0, 0.2),
     "operator": (12.0, 0.2),
     "optimizer_operator": (8.0, 0.2),
-    "python_operator": (150.0, 0.2),  # bitsandbytes' own, timed on the virtual GPU: see internals/timing.md
+    # These two are bitsandbytes' own, timed on the virtual GPU: see internals/timing.md.
+    "python_operator": (150.0, 0.2),
+    "optimizer_python_operator": (55.0, 0.2),
     "extra_launch": (4.0, 0.2),
     "library": (12.0, 0.2),
     "convolution": (40.0, USUAL),

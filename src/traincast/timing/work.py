@@ -120,9 +120,9 @@ def _cost(process: Process, backends: records.Backends, key: _Key) -> Cost:
     cost = _cost_of(_encode(msgspec.structs.replace(process.calls[call], number=0)), launches, backends)
     if replayed:
         return Cost(cost.kernels, {}, False)
-    if in_optimizer and "operator" in cost.host:  # with no module around it, and no graph to build or follow
-        cost = Cost(cost.kernels, dict(cost.host), cost.waits)
-        cost.host["optimizer_operator"] = cost.host.pop("operator")
+    if in_optimizer:  # with no module around it, and no graph to build or follow
+        host = {f"optimizer_{name}" if name.endswith("operator") else name: count for name, count in cost.host.items()}
+        return Cost(cost.kernels, host, cost.waits)
     return cost
 
 
