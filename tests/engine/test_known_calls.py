@@ -1,6 +1,7 @@
 """Operators that take the shortcut, against the same run with every one recorded in full."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -11,12 +12,20 @@ from traincast.trace import records
 from traincast.trace.request import Request
 
 MEASURED = (b'["host_ram"', b'["start_up"', b'["gap"', b'["note","host-ram')
+WITH_HANDLES = (b'["stream"', b'["mark"', b'["wait"')
+
+
+def comparable(text):
+    """The lines that are not measured, with one word for the host addresses that name streams and events."""
+    lines = (line for line in text.splitlines() if not line.startswith(MEASURED))
+    return [re.sub(rb"\d{6,}", b"handle", line) if line.startswith(WITH_HANDLES) else line for line in lines]
 
 
 @pytest.fixture(scope="module")
 def runs(python, scripts):
     def run(way):
-        request = Request(command=(python, str(scripts / "known_calls.py"), way), card=find_card("3090"))
+        command = (python, str(scripts / "known_calls.py"), way)
+        request = Request(command=command, card=find_card("3090"), gpu_count=2)  # on which streams are recorded too
         trace = virtual.capture(request, threading.Event())
         assert trace.outcome.exit_code == 0, trace.output_tail
         (printed,) = (line for line in trace.output_tail.splitlines() if line.startswith("[["))
@@ -33,9 +42,10 @@ def test_most_operators_take_the_shortcut_and_the_history_is_switched_off(runs):
 
 
 def test_the_trace_is_the_same(runs):
-    short, long = ([line for line in run[0].text.splitlines() if not line.startswith(MEASURED)] for run in runs)
+    short, long = (comparable(run[0].text) for run in runs)
     assert short == long
     assert len(runs[0][0].all(records.AllocatorSettings)) == 2
+    assert len(runs[0][0].all(records.Stream)) >= 20
 
 
 def test_the_script_reads_the_same_values_and_gets_the_same_errors(runs):

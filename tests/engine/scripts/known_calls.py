@@ -94,12 +94,20 @@ def other_kinds(turn):
     thread.join()
 
 
+def two_cards(turn):
+    for name in ("cuda:0", "cuda:1"):
+        x = torch.ones(4, 4, device=name)
+        seen.append((x @ x + x).to("cuda:0").device.index)
+        with torch.cuda.device(name):
+            seen.append(torch.full((2,), 7, device="cuda").tolist())
+
+
 def interrupted():
     """An exception from inside the shortcut, as from a signal's handler, reaches the script."""
     x, usual = card(1.0), recorder.enter
     x.t()
 
-    def enter():
+    def enter(card):
         recorder.enter = usual
         signal.raise_signal(signal.SIGINT)
 
@@ -116,7 +124,7 @@ blocks = [nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReL
 model = nn.Sequential(*blocks).cuda()
 optimizer = torch.optim.Adam(model.parameters())
 for turn in range(5):
-    for case in (numbers, aliases, sizes_from_values, known_or_not, errors, other_kinds):
+    for case in (numbers, aliases, sizes_from_values, known_or_not, errors, other_kinds, two_cards):
         case(turn)
     if turn == 1:
         torch.cuda.memory._set_allocator_settings("max_split_size_mb:64")

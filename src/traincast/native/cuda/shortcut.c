@@ -149,11 +149,12 @@ static void kernel(void* functor, const Handle* handle, uint64_t keys, Values* s
   const Operator* slot = slot_for(handle->entry);
   uint64_t next_keys = is_on && slot->entry ? plain_keys_after(keys) : 0;
   if (!next_keys) return long_way(functor, handle, keys, stack);
-  Signature signature = {0};
+  Signature signature = EMPTY_SIGNATURE;
   append_word(&signature.words, (uintptr_t)handle->entry);
   // These switches change the types and the strides of results.
   append_word(&signature.words, (uint64_t)get_default_dtype() << 1 | uses_cudnn(get_context()));
   bool is_read = add_top(&signature, stack, slot->argument_count);
+  append_word(&signature.words, (uint64_t)signature.card);
   // Single numbers on the host, such as an optimizer's counts of steps, are nothing to the probe.
   bool is_ignored = !signature.uses_card && signature.uses_host && !signature.has_host_array;
   if (!is_read || !(signature.uses_card || is_ignored)) {

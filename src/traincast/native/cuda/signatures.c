@@ -17,6 +17,7 @@ static int list_tag;
 static uintptr_t undefined_tensor;
 // A value that holds a tensor is laid out as an at::Tensor is.
 static int (*get_dtype)(const Value*, int32_t*), (*get_device_type)(const Value*, int32_t*);
+static int (*get_device_index)(const Value*, int32_t*);
 static int (*get_dim)(const Value*, int64_t*), (*get_storage_offset)(const Value*, int64_t*);
 static int (*get_storage_size)(const Value*, int64_t*), (*get_data_ptr)(const Value*, const void**);
 static int (*get_sizes)(const Value*, const int64_t**), (*get_strides)(const Value*, const int64_t**);
@@ -49,7 +50,8 @@ bool learn_layout(Values arguments, uintptr_t sample_address) {
   undefined_tensor = (uintptr_t)torch_symbol("_ZN3c1019UndefinedTensorImpl10_singletonE");
   update_result_types = torch_symbol("_ZN2at6native24update_result_type_stateERKNS_6TensorERKNS0_15ResultTypeStateE");
   if (!(FIND(get_dtype) && FIND(get_device_type) && FIND(get_dim) && FIND(get_storage_offset) && FIND(get_sizes) &&
-        FIND(get_strides) && FIND(get_storage_size) && FIND(get_data_ptr) && undefined_tensor && update_result_types))
+        FIND(get_strides) && FIND(get_storage_size) && FIND(get_data_ptr) && FIND(get_device_index) &&
+        undefined_tensor && update_result_types))
     return false;
   const Value* given = arguments.begin;
   if (arguments.end - given != 6) return false;
@@ -84,6 +86,7 @@ static bool add_tensor(Signature* signature, const Value* tensor) {
     has_elements &= sizes[i] > 0;
   }
   if (device == CUDA) {
+    if (signature->card < 0 && get_device_index(tensor, &signature->card)) return false;
     signature->uses_card = true;
     if (has_elements) append_word(&signature->addresses, address_of(tensor));
     return true;
@@ -130,5 +133,5 @@ bool add_values(Signature* signature, Values values) {
 
 void free_signature(Signature* signature) {
   free(signature->words.items), free(signature->addresses.items);
-  *signature = (Signature){0};
+  *signature = EMPTY_SIGNATURE;
 }

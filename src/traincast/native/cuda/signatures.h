@@ -23,8 +23,10 @@ typedef struct {
 typedef struct {
   Words words;      // all that decides what an operator does, but for the data and its addresses
   Words addresses;  // of the storage of each tensor on a card that has elements
+  int32_t card;     // of the first tensor that is on one, or -1
   bool uses_card, uses_host, has_host_array;  // an array is more than one number
 } Signature;
+#define EMPTY_SIGNATURE ((Signature){.card = -1})
 
 void append_word(Words* words, uint64_t word);
 void* torch_symbol(const char* name);  // NULL if it has none

@@ -20,17 +20,15 @@ from ..torch_compat import never_compiled
 _latest = (0, 0)
 
 
-def note_stream(original: Any, operator: Any, args: Any, kwargs: dict[str, Any], tensors: list[Any]) -> Any:
+def _note_stream(card: int) -> None:
     """Records the stream of an operator, if it has changed.
 
     Autograd changes streams in C++, so each operator has to be asked.
     """
     global _latest
-    card = next((tensor.get_device() for tensor in tensors if tensor.is_cuda), None)
-    if card is not None and (place := (card, torch._C._cuda_getCurrentRawStream(card))) != _latest:
+    if (place := (card, torch._C._cuda_getCurrentRawStream(card))) != _latest:
         _latest = place
         journal.write("stream", *place)
-    return original(operator, args, kwargs, tensors)
 
 
 @never_compiled
@@ -66,7 +64,7 @@ def install() -> None:
     wrap(data_parallel, "parallel_apply", run_replicas_in_turn)
     wrap(data_parallel, "_check_balance", skip_balance_check)
     if settings.IS_CAPTURE:
-        wrap(recorder, "run", note_stream)  # before it is handed to the dispatcher
+        recorder.card_listeners.append(_note_stream)
         gpu_trace.register_callback_for_event_record(functools.partial(_on_event, "mark"))
         gpu_trace.register_callback_for_event_wait(functools.partial(_on_event, "wait"))
         gpu_trace.register_callback_for_event_synchronization(functools.partial(_on_event, "wait", stream=None))

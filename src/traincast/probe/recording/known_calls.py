@@ -24,13 +24,13 @@ Addresses = tuple[int, ...]  # of the tensors on a card that have elements
 
 
 class _KnownCall:
-    __slots__ = ("formula", "has_inputs_on_card", "in_place", "number", "operator", "results", "worth")
+    __slots__ = ("card", "formula", "in_place", "number", "operator", "results", "worth")
 
     def __init__(
         self, number: int, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Any], outputs: list[Any]
     ) -> None:
         self.number, self.operator, self.results = number, operator, b""
-        self.has_inputs_on_card = any(map(is_cuda, tensors))
+        self.card = recorder.card_of(tensors)
         self.in_place: list[int] = []  # which of the inputs' addresses it writes
         if operator.written and not operator.is_view:
             starts = [0, *itertools.accumulate(len(device_addresses(tensors_in([item]))) for item in args)]
@@ -65,7 +65,7 @@ def _before(signature: bytes, inputs: Addresses) -> Any:
             return False
         _new.signature, _new.inputs, _new.known = signature, inputs, None
         return None
-    site, phase = recorder.enter()
+    site, phase = recorder.enter(known.card)
     if known.operator.is_view:  # which allocates and launches nothing
         recorder.write(known.number, site, 0)
         outside_time.after_operator(phase)
@@ -94,7 +94,7 @@ def _after(results: bytes | None, outputs: Addresses, begun: Any) -> None:
         for address in in_place:
             values.forget(address)
     if scope.made:
-        scope.classify(recorder.category_of_results(phase, known.has_inputs_on_card), outputs)
+        scope.classify(recorder.category_of_results(phase, known.card), outputs)
     recorder.write(known.number, scope.site, device.kernel_launches.value - launches_before)
     outside_time.after_operator(phase)
 

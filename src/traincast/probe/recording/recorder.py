@@ -11,7 +11,7 @@ import torch
 from .. import sites
 from ..journal import encode, journal
 from ..virtual import device, offload, values
-from ..virtual.operators import PLAIN_TYPES, Operator, address_of, is_cuda, tensors_in
+from ..virtual.operators import PLAIN_TYPES, Operator, address_of, tensors_in
 from . import allocations, outside_time
 
 _FLUSH_RECORDS = 50_000
@@ -28,7 +28,8 @@ operator_count = 0
 optimizer_depth = 0
 backward_depth = 0
 model_call_listeners: list[Callable[[Any, Any], None]] = []
-call_listeners: list[Callable[..., None]] = []
+card_listeners: list[Callable[[int], None]] = []  # before each operator that has an input on a card
+call_listeners: list[Callable[..., None]] = []  # after each that is recorded in full
 download_listeners: list[Callable[[int], None]] = []
 graph_operators: list[tuple[int, int]] | None = None  # while a CUDA graph is being captured
 
@@ -105,28 +106,37 @@ def forget_forward_places() -> None:
     _recomputed_places.clear()
 
 
-def enter() -> tuple[int, str]:
+def card_of(tensors: list[Any]) -> int | None:
+    """Returns the number of the first card that holds one of them."""
+    return next((tensor.get_device() for tensor in tensors if tensor.is_cuda), None)
+
+
+def enter(card: int | None) -> tuple[int, str]:
     """Stops the clock on the script's own time as an operator begins, and returns its site and phase."""
+    if card is not None:
+        for listener in card_listeners:
+            listener(card)
     entered = outside_time.end_of_gap()
     site, phase = current_site()
     outside_time.before_operator(phase, entered)
     return site, phase
 
 
-def category_of_results(phase: str, has_inputs_on_card: bool) -> str:
+def category_of_results(phase: str, card: int | None) -> str:
     if phase == "optimizer":
         return "workspaces"  # like all else that an operator allocates
-    return "inputs" if phase == "other" and not has_inputs_on_card else "activations"
+    return "inputs" if phase == "other" and card is None else "activations"
 
 
 def run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:
-    site, phase = enter()
+    card = card_of(tensors)
+    site, phase = enter(card)
     launches_before = device.kernel_launches.value
     with allocations.OperatorScope(site) as scope:
         result = values.run(operator, args, kwargs, tensors)
     outputs = tensors_in((result,))  # only tensors: a number that an operator reads back is the user's data
     if scope.made:
-        category = category_of_results(phase, any(map(is_cuda, tensors)))
+        category = category_of_results(phase, card)
         if scope.classify(category, _addresses_of(outputs)):
             scope.classify(category, _addresses_of(tensors_in(args)))
     call = _call_number(operator.name, args, kwargs, outputs)
