@@ -105,10 +105,8 @@ def _on_full_record(
     if _new.signature is None or not _is_decided_by_signature(operator, args, tensors, outputs):
         return
     if device_addresses(tensors) == _new.inputs:  # or it has resized one of them
-        _new.known, _new.outputs = (
-            _KnownCall(number, operator, args, kwargs, tensors, outputs),
-            device_addresses(outputs),
-        )
+        _new.known = _KnownCall(number, operator, args, kwargs, tensors, outputs)
+        _new.outputs = device_addresses(outputs)
 
 
 def _is_decided_by_signature(operator: Operator, args: Any, tensors: list[Any], outputs: list[Any]) -> bool:
