@@ -193,7 +193,12 @@ def _with_shards(items: list[Item], weights: ranks.Weights, count: int) -> Itera
     layers = max(1, len(ranks.by_layer(weights.parameters)))
     gather = _send("all_gather", weights.parameters.total() // layers, count, _GATHER_STREAM)
     scatter = _send("reduce_scatter", weights.gradients.total() // layers, count)
-    start = [records.Mark(0, 0, 0), records.Wait(0, 0, _GATHER_STREAM), gather, records.Mark(1, 0, _GATHER_STREAM)]
+    start: list[Item] = [
+        records.Mark(0, 0, 0),
+        records.Wait(0, 0, _GATHER_STREAM),
+        gather,
+        records.Mark(1, 0, _GATHER_STREAM),
+    ]
     lag = max(0, 1 - _GATHERS_IN_FLIGHT / _units_in_a_layer(weights))
 
     def schedule(phase: str) -> collections.deque[tuple[float, list[Item]]]:
