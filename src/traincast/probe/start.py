@@ -15,7 +15,6 @@ from .patching import after_import
 
 _IMPORTING_THRESHOLD = 100_000
 _usual_thresholds = gc.get_threshold()
-_frozen_at_start = gc.get_freeze_count()
 
 
 def install() -> None:
@@ -85,7 +84,4 @@ def _note_build(torch: Any, architectures: str) -> None:
 
 def _collect_as_usual() -> None:
     if gc.get_threshold()[0] == _IMPORTING_THRESHOLD:  # or the script has set its own
-        if gc.get_freeze_count() == _frozen_at_start:
-            gc.freeze()  # with the next line, makes the imports' objects old without looking through them
-            gc.unfreeze()
         gc.set_threshold(*_usual_thresholds)
