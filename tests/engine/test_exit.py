@@ -29,12 +29,13 @@ def test_a_script_ends_cleanly_while_autograds_thread_waits_for_the_gil(bare, wr
 def test_allocations_that_threads_report_out_of_order_keep_their_lines(fit, write):
     write("""
         import torch
-        from _traincast_probe.journal import journal
+        from torch.cuda._gpu_trace import MemoryAllocationCallbacks as registry
         weight = torch.ones(8, device="cuda", requires_grad=True)
         weight.sum().backward()
+        report = registry.callback_list.pop()
         first, second = torch.ones(1 << 20, device="cuda"), torch.ones(1 << 21, device="cuda")
-        one, other = [place for place, each in enumerate(journal.pending) if not isinstance(each, str)][-2:]
-        journal.pending[one], journal.pending[other] = journal.pending[other], journal.pending[one]
+        registry.add_callback(report)
+        report(second.data_ptr()), report(first.data_ptr())
     """)
     answer = fit("train.py")
     assert answer["verdict"] == "fits" and not answer["breakdown"].get("workspaces")

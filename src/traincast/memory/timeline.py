@@ -103,10 +103,8 @@ def _from_records(process: Process) -> MemoryTimeline:
     outline = _Outline()
     at_address: dict[int, int] = {}
     record: Any
-    for record in process.records:  # `match` would take several times as long
-        if (kind := type(record)) is records.Op:
-            continue
-        if kind is records.Alloc:
+    for record in process.all_but(records.Op):  # `match` would take several times as long
+        if (kind := type(record)) is records.Alloc:
             index = at_address[record.address] = len(made)
             made.append(record)
             events += ALLOCATE, index
@@ -124,11 +122,12 @@ def _from_records(process: Process) -> MemoryTimeline:
     categories, modules = [each.category for each in made], [site.module for site in sites.tolist()]
     for index, tag in tags.items():
         categories[index], modules[index] = tag.category, tag.module
+    kinds, indices = np.array(events, np.int64).reshape(-1, 2).T
     return _timeline(
-        columns.numbers(events[::2]),
-        columns.numbers(events[1::2]),
+        kinds,
+        indices,
         outline=outline,
-        optional=columns.numbers(bool(each.optional) for each in made),
+        optional=np.array([each.optional for each in made], bool),
         sizes_bytes=sizes_bytes,
         streams=Labels.of([each.stream for each in made]),
         categories=Labels.of(categories),

@@ -5,15 +5,39 @@ from __future__ import annotations
 import json
 import os
 import time
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 from . import settings
 
 encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
+def as_lines(lines: Iterable[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode("ascii")
+
+
+class Pending(Protocol):
+    """The lines that have yet to be flushed."""
+
+    def append(self, line: str, /) -> None: ...
+
+    def clear(self) -> None:
+        """Drops them, in a process that has just been forked."""
+
+    def take(self) -> bytes: ...
+
+
+class _Lines(list[str]):
+    def take(self) -> bytes:
+        taken = self[:]
+        del self[: len(taken)]  # another thread may have added more
+        return as_lines(taken)
+
+
 class Journal:
     def __init__(self) -> None:
+        self.pending: Pending = _Lines()
         self._start()
         os.register_at_fork(after_in_child=self._start)
         journals.append(self)
@@ -22,7 +46,7 @@ class Journal:
         self._path = os.path.join(settings.RUN_FOLDER, "trace", f"{time.monotonic_ns():020}-{os.getpid()}.jsonl")
         self._noted: set[tuple[str, str]] = set()
         self.writes = 0
-        self.pending: list[Any] = []  # lines, and the allocations that `complete` has yet to turn into lines
+        self.pending.clear()
 
     def move_here(self) -> None:
         """Carries on in a run that was forked from a fork server, whose file the launcher has copied for it."""
@@ -46,19 +70,15 @@ class Journal:
         """Record, once and at once, a fact that qualifies the answer."""
         if (kind, detail) not in self._noted:
             self._noted.add((kind, detail))
-            self._append([encode(("note", kind, detail))])
-
-    def complete(self, pending: list[Any]) -> list[str]:
-        return pending
+            self._append(as_lines([encode(("note", kind, detail))]))
 
     def flush(self) -> None:
-        pending, self.pending = self.pending, []
-        self._append(self.complete(pending))
+        self._append(self.pending.take())
 
-    def _append(self, lines: list[str]) -> None:
+    def _append(self, lines: bytes) -> None:
         if lines:
-            with open(self._path, "a", encoding="ascii") as file:
-                file.write("\n".join(lines) + "\n")
+            with open(self._path, "ab") as file:
+                file.write(lines)
 
 
 journals: list[Journal] = []

@@ -50,10 +50,11 @@ def _classify(code: CodeType) -> tuple[int, _Lines, CodeType]:
 
 
 @functools.cache
-def _locator() -> Any:
+def locator() -> Any:
+    """Returns `locate` as a C function, for a caller that cannot spare the time of another frame."""
     from .virtual import device  # the rest of this module works with no virtual GPU
 
-    return device.locator(_codes, _classify)
+    return device.locator(_classify)
 
 
 def locate() -> tuple[str, str, FrameType | None, FrameType | None]:
@@ -62,7 +63,7 @@ def locate() -> tuple[str, str, FrameType | None, FrameType | None]:
     The lines are the innermost outside torch and the innermost of the script's own. The frames are the innermost and
     the outermost module call.
     """
-    return _locator()()
+    return locator()()
 
 
 def shown_path(code: CodeType) -> str | None:

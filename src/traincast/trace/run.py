@@ -1,6 +1,7 @@
 """A trace in memory: the request, how the command ended, and the records of each of its processes."""
 
 import functools
+import itertools
 import re
 import typing
 from dataclasses import dataclass, field
@@ -18,7 +19,8 @@ R = TypeVar("R")
 _decoder = msgspec.json.Decoder(Record)
 _MEMORY = {records.Alloc, records.Free, records.Reusable, records.Tag}
 _BULK: set[type] = {records.Op, Site, Call, *_MEMORY}
-_TAGS = {kind.__struct_config__.tag for kind in typing.get_args(Record)}
+_CODES = {kind: code for code, kind in enumerate(typing.get_args(Record))}
+_TAGS = {kind.__struct_config__.tag for kind in _CODES}
 # How Python's JSON writes a byte of a file name that is not UTF-8: as the second half of a pair, with no first.
 _STRAY_BYTE = re.compile(rb"\\udc(?<!\\ud[89ab]..\\udc)[89a-f][0-9a-f]")
 _DEFAULT_BACKENDS = Backends(matmul_tf32=False, cudnn_tf32=True, cudnn_benchmark=False)
@@ -68,13 +70,22 @@ class Process:
     @functools.cached_property
     def outline(self) -> list[Record]:
         """The records without the operators, the allocations and their places, which are nearly all of a trace."""
-        return [record for record in self.records if type(record) not in _BULK]
+        return self.all_but(*_BULK)
 
     @functools.cached_property
     def without_memory(self) -> "Process":
         """The outline and the operators, which are all that bears on time."""
-        left_out = _BULK - {records.Op}
-        return self._with_only([record for record in self.records if type(record) not in left_out], self.outline)
+        return self._with_only(self.all_but(*_BULK - {records.Op}), self.outline)
+
+    def all_but(self, *left_out: type) -> list[Record]:
+        """The records of every other kind."""
+        is_kept = bytes(kind not in left_out for kind in _CODES).ljust(256)
+        return list(itertools.compress(self.records, self._codes.translate(is_kept)))
+
+    @functools.cached_property
+    def _codes(self) -> bytes:
+        """The kind of each record, in a form that is quick to search."""
+        return bytes(map(_CODES.__getitem__, map(type, self.records)))
 
     def _with_only(self, kept: list[Record], outline: list[Record]) -> "Process":
         process = Process.of(kept)
@@ -93,8 +104,10 @@ class Process:
 
     def all(self, kind: type[R]) -> list[R]:
         if kind not in self._by_kind:
-            among: list[Any] = self.records if kind in _BULK else self.outline
-            self._by_kind[kind] = [each for each in among if type(each) is kind]
+            if kind in _BULK:
+                self._by_kind[kind] = self.all_but(*_CODES.keys() - {kind})
+            else:
+                self._by_kind[kind] = [each for each in self.outline if type(each) is kind]
         return self._by_kind[kind]
 
     def last(self, kind: type[R]) -> R | None:

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 if sys.argv[1] == "long":
     known_calls._is_decided_by_signature = lambda *args: False
-    device.take_allocator_events = list
+    device.take_allocator_events = bytes
 
 SMALL_FLOATS = (torch.bfloat16, torch.float8_e4m3fn)
 
@@ -141,5 +141,5 @@ for _ in range(60):  # more operators than may wait on one another
         count.add_(1)
 seen.append(count.item())
 interrupted()
-facts = {"short": 1 - len(full_records) / recorder.operator_count, "history": allocator_events.has_history}
+facts = {"short": 1 - len(full_records) / recorder.operator_count(), "history": allocator_events.has_history}
 print(json.dumps([seen, facts]))

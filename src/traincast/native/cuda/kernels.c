@@ -1,6 +1,7 @@
 // Kernels: registered, described and counted, but never run.
 #include <pthread.h>
 
+#include "address_map.h"
 #include "virtual.h"
 
 long traincast_kernel_launches;
@@ -21,19 +22,14 @@ typedef struct {
   const FatBinary* binary;
 } Module;
 
-static struct {
-  const void* function;
-  const Module* module;
-}* kernels;
-static size_t kernel_count;
+static AddressMap modules;  // of each kernel, by its function
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 const Module* __cudaRegisterFatBinary(const Module* module) { return module; }
 
 void __cudaRegisterFunction(const Module* module, const void* function) {
   pthread_mutex_lock(&lock);
-  if (kernel_count % 4096 == 0) kernels = realloc(kernels, (kernel_count + 4096) * sizeof *kernels);
-  kernels[kernel_count].function = function, kernels[kernel_count++].module = module;
+  *value_at(&modules, (uintptr_t)function) = (uintptr_t)module;
   pthread_mutex_unlock(&lock);
 }
 HARMLESS(__cudaRegisterFatBinaryEnd)
@@ -44,18 +40,17 @@ HARMLESS(__cudaInitModule)
 // CUB picks its tuning by this answer and crashes unless it names an architecture that the kernel was built for:
 // the newest that the card can run, or else the oldest.
 static int built_arch(const void* function) {
-  const FatBinary* binary = NULL;
   pthread_mutex_lock(&lock);
-  for (size_t i = 0; i < kernel_count && !binary; i++)
-    if (kernels[i].function == function) binary = kernels[i].module->binary;
+  const Module* module = (const Module*)*value_at(&modules, (uintptr_t)function);
   pthread_mutex_unlock(&lock);
+  const FatBinary* binary = module ? module->binary : NULL;
   if (!binary || binary->magic != 0xBA55ED50) return CARD_ARCH;
-  int best = 0, oldest = INT32_MAX;
+  int best = 0, oldest = INT32_MAX, card_arch = CARD_ARCH;
   const char* next = (const char*)binary + binary->header_bytes;
   for (const char* end = next + binary->body_bytes; next < end;) {
     const FatBinaryEntry* entry = (const void*)next;
     int arch = (int)entry->arch;
-    if (arch <= CARD_ARCH && arch > best) best = arch;
+    if (arch <= card_arch && arch > best) best = arch;
     if (arch < oldest) oldest = arch;
     next += entry->header_bytes + entry->body_bytes;
   }

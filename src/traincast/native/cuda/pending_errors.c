@@ -4,6 +4,7 @@
 // call fails and swallows the exception. So torch is given another interpreter to report to, whose every method sets
 // the exception aside, calls the real one's, and puts it back.
 #include <dlfcn.h>
+#include <stdbool.h>
 
 #include "python.h"
 #include "virtual.h"
@@ -18,18 +19,27 @@ typedef struct {
   const Tracer* tracer;
 } Interpreter;
 
+// A registry of torch's for callbacks on allocations or frees, and the probe's own callback in it.
+typedef struct {
+  PyObject *callbacks, *fire, *own;
+  bool (*shortcut)(uintptr_t address);  // or NULL. If it returns true, it has done the own callback's work
+} Registry;
+
 static const Interpreter* real;
-static PyObject* direct_callbacks[64];  // by slot
+static Registry registries[64];  // by slot
 static __thread int current_slot;
 
 static void forward(int slot, uintptr_t a, uintptr_t b, uintptr_t c) {
   if (!Py_IsInitialized()) return;
+  const Registry* registry = &registries[slot];
+  bool is_alone = registry->callbacks && PyList_Size(registry->callbacks) == 1;
+  if (is_alone && registry->shortcut && registry->shortcut(b)) return;
   PyObject *type, *value, *traceback;
   int lock = PyGILState_Ensure();
   PyErr_Fetch(&type, &value, &traceback);
-  if (direct_callbacks[slot]) {
+  if (registry->callbacks) {
     PyObject* address = PyLong_FromSize_t(b);
-    Py_DecRef(PyObject_CallFunctionObjArgs(direct_callbacks[slot], address, NULL));
+    Py_DecRef(PyObject_CallFunctionObjArgs(is_alone ? registry->own : registry->fire, address, NULL));
     Py_DecRef(address);
   } else {
     int outer_slot = current_slot;
@@ -41,12 +51,12 @@ static void forward(int slot, uintptr_t a, uintptr_t b, uintptr_t c) {
   PyGILState_Release(lock);
 }
 
-// Call from a callback for allocations or frees. Later ones go straight to `callback(address)`, where torch would
-// import a module and look it up each time.
-void traincast_call_back_directly(PyObject* callback) {
+// Call from a callback for allocations or frees. Later ones go straight to this registry, where torch would import a
+// module and look it up each time.
+void traincast_call_back_directly(PyObject* callbacks, PyObject* fire, PyObject* own, bool (*shortcut)(uintptr_t)) {
   if (!real) return;
-  Py_IncRef(callback);
-  direct_callbacks[current_slot] = callback;
+  Py_IncRef(callbacks), Py_IncRef(fire), Py_IncRef(own);
+  registries[current_slot] = (Registry){callbacks, fire, own, shortcut};
 }
 
 // Which slot holds which method differs between releases, so there is a forwarder for each of the first 64.

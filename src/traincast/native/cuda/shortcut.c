@@ -7,6 +7,7 @@
 // It stays off, and every call takes the long way, on a release of torch that lacks something that it needs.
 #include <dlfcn.h>
 
+#include "pending.h"
 #include "python.h"
 #include "signatures.h"
 
@@ -40,7 +41,7 @@ static struct {
   int probe, python, backend_select, pre_dispatch;
 } key;
 static struct {
-  PyObject *before, *after, *learn, *set_eval_frame, *errors;
+  PyObject *before, *after, *learn, *doubt, *fail, *flush, *set_eval_frame, *errors;
 } probe;
 
 static void* (*get_dispatcher)(void);
@@ -61,18 +62,13 @@ static Operator* slot_for(const void* entry) {
   }
 }
 
-// Calls the probe, out of Dynamo's sight. No exception can be raised from here, so it is left for the long way.
-static PyObject* call_probe(PyObject* function, PyObject* first, const Signature* signature) {
-  PyObject *words = NULL, *addresses = NULL, *pending[3], *error[3];
-  PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
-  if (signature) {
-    words = PyBytes_FromStringAndSize((char*)signature->words.items, signature->words.count * sizeof(uint64_t));
-    addresses = PyTuple_New(signature->addresses.count);
-    for (size_t i = 0; i < signature->addresses.count; i++)
-      PyTuple_SetItem(addresses, i, PyLong_FromSize_t(signature->addresses.items[i]));
-  }
+// Calls the probe, out of Dynamo's sight, and lets go of the arguments. Those that are NULL are left out. No exception
+// can be raised from here, so it is left for the long way.
+static PyObject* call_probe(PyObject* function, PyObject* first, PyObject* second) {
+  PyObject *under_way[3], *error[3];
+  PyErr_Fetch(&under_way[0], &under_way[1], &under_way[2]);
   PyObject* compiler = PyObject_CallFunctionObjArgs(probe.set_eval_frame, PY_NONE, NULL);
-  PyObject* result = PyObject_CallFunctionObjArgs(function, words ?: PY_NONE, addresses ?: PY_NONE, first, NULL);
+  PyObject* result = PyObject_CallFunctionObjArgs(function, first, second, NULL);
   if (!result) {
     PyErr_Fetch(&error[0], &error[1], &error[2]);
     PyErr_NormalizeException(&error[0], &error[1], &error[2]);
@@ -81,27 +77,80 @@ static PyObject* call_probe(PyObject* function, PyObject* first, const Signature
     Py_DecRef(error[0]), Py_DecRef(error[1]), Py_DecRef(error[2]);
   }
   if (compiler != PY_NONE) Py_DecRef(PyObject_CallFunctionObjArgs(probe.set_eval_frame, compiler, NULL));
-  Py_DecRef(compiler), Py_DecRef(words), Py_DecRef(addresses);
-  PyErr_Restore(pending[0], pending[1], pending[2]);
+  Py_DecRef(compiler), Py_DecRef(first), Py_DecRef(second);
+  PyErr_Restore(under_way[0], under_way[1], under_way[2]);
   return result;
+}
+
+static PyObject* bytes_of(const Signature* signature) {
+  return PyBytes_FromStringAndSize((char*)signature->words.items, signature->words.count * sizeof(uint64_t));
+}
+
+static PyObject* addresses_of(const Signature* signature) {
+  PyObject* addresses = PyTuple_New(signature->addresses.count);
+  for (size_t i = 0; i < signature->addresses.count; i++)
+    PyTuple_SetItem(addresses, i, PyLong_FromSize_t(signature->addresses.items[i]));
+  return addresses;
+}
+
+static size_t checksum_of(const Signature* signature) {
+  uint64_t sum = 1;
+  for (size_t i = 0; i < signature->words.count; i++)
+    sum = (sum ^ sum >> 29 ^ signature->words.items[i]) * 0x9E3779B97F4A7C15;
+  return sum | 1;  // 0 stands for none
 }
 
 // A call that is under way. Calls nest only where Python code in one turns the probe's key on again.
 typedef struct Call {
   struct Call* outer;
-  PyObject* ticket;  // what the probe wants back when the call ends, or NULL
+  Signature* signature;
+  bool is_recorded;
+  long number, site, launches_before;
+  size_t checksum;    // that its results should have, or 0 if they need not be read
+  Category category;  // of its results
+  PyObject* ticket;   // what the probe wants back when the call ends, or NULL
 } Call;
 static __thread Call* current;
 
+bool traincast_is_in_shortcut(void) { return current; }
+
+// Takes what `_before` of known_calls.py returns for a known call.
+static void begin_call(Call* call, PyObject* answer) {
+  call->is_recorded = true, call->launches_before = traincast_kernel_launches;
+  call->number = PyLong_AsLong(PyTuple_GetItem(answer, 0)), call->site = PyLong_AsLong(PyTuple_GetItem(answer, 1));
+  call->checksum = PyLong_AsSize_t(PyTuple_GetItem(answer, 2));
+  call->category = category_named(PyBytes_AsString(PyTuple_GetItem(answer, 3)));
+  if (PyTuple_GetItem(answer, 4) != PY_NONE) Py_IncRef(call->ticket = PyTuple_GetItem(answer, 4));
+  traincast_open_scope(call->site);
+}
+
+static void record_results(const Call* call, const Signature* results) {
+  traincast_classify(call->category.name, results->addresses.items, results->addresses.count);
+  traincast_close_scope();
+  long launches = call->checksum ? traincast_kernel_launches - call->launches_before : 0;
+  bool is_full = traincast_add_operator(call->number, call->site, launches, false);
+  bool differs = call->checksum && call->checksum != checksum_of(results);
+  if (!(differs || call->ticket || is_full)) return;
+  int lock = PyGILState_Ensure();
+  if (differs) Py_DecRef(call_probe(probe.doubt, bytes_of(call->signature), NULL));
+  if (call->ticket) Py_DecRef(call_probe(probe.after, call->ticket, differs ? NULL : addresses_of(results)));
+  if (is_full) Py_DecRef(call_probe(probe.flush, NULL, NULL));
+  PyGILState_Release(lock);
+}
+
+static void record_error(const Call* call) {
+  int lock = PyGILState_Ensure();
+  Py_DecRef(call_probe(probe.fail, PyLong_FromSize_t(traincast_close_scope()), NULL));
+  Py_DecRef(call->ticket);
+  PyGILState_Release(lock);
+}
+
+// There are no results if the call threw.
 static void end_call(const Signature* results) {
   Call* call = current;
   current = call->outer;
-  if (call->ticket) {
-    int lock = PyGILState_Ensure();
-    Py_DecRef(call_probe(probe.after, call->ticket, results));
-    Py_DecRef(call->ticket);
-    PyGILState_Release(lock);
-  }
+  if (call->is_recorded) results ? record_results(call, results) : record_error(call);
+  free_signature(call->signature);
   set_excluded(key.probe, false);
 }
 
@@ -163,36 +212,36 @@ static void kernel(void* functor, const Handle* handle, uint64_t keys, Values* s
   }
 
   set_excluded(key.probe, true);
-  Call call = {.outer = current};
-  bool is_new = false, is_short = true;
+  Call call = {.outer = current, .signature = &signature};
+  bool is_new = false;
   if (!is_ignored) {
     int lock = PyGILState_Ensure();
-    PyObject* answer = PyList_Size(probe.errors) ? NULL : call_probe(probe.before, NULL, &signature);
+    PyObject* answer = NULL;
+    if (!PyList_Size(probe.errors)) answer = call_probe(probe.before, bytes_of(&signature), addresses_of(&signature));
     is_new = answer == PY_NONE;
-    is_short = answer && !is_new && answer != PY_FALSE;
-    if (is_short && answer != PY_TRUE)
-      call.ticket = answer;
-    else
-      Py_DecRef(answer);
+    if (answer && !is_new && answer != PY_FALSE) begin_call(&call, answer);
+    Py_DecRef(answer);
     PyGILState_Release(lock);
   }
-  free_signature(&signature);
 
-  if (is_short) {
+  Signature results = EMPTY_SIGNATURE;
+  if (is_ignored || call.is_recorded) {
     current = &call;
     guarded(redispatch.functor, handle, next_keys, stack, redispatch.function);
-    if (call.ticket) add_top(&signature, stack, slot->result_count);
-    end_call(&signature);
+    if (call.checksum) add_top(&results, stack, slot->result_count);
+    end_call(&results);
   } else {
+    free_signature(&signature);
     set_excluded(key.probe, false);
     long_way(functor, handle, keys, stack);
     if (is_new) {
+      size_t checksum = add_top(&results, stack, slot->result_count) ? checksum_of(&results) : 0;
       int lock = PyGILState_Ensure();
-      Py_DecRef(call_probe(probe.learn, NULL, add_top(&signature, stack, slot->result_count) ? &signature : NULL));
+      Py_DecRef(call_probe(probe.learn, PyLong_FromSize_t(checksum), addresses_of(&results)));
       PyGILState_Release(lock);
     }
   }
-  free_signature(&signature);
+  free_signature(&results);
 }
 
 // The kernel gets in as the probe's own is registered, by taking the place of the function that calls into Python.
@@ -227,7 +276,7 @@ void traincast_shortcut_registering(int registering) {
 }
 
 // The next call must be the sample that `learn_layout` expects. The caller keeps the objects alive.
-void traincast_shortcut_start(PyObject* const objects[5], const int keys[4], uintptr_t address) {
+void traincast_shortcut_start(PyObject* const objects[8], const int keys[4], uintptr_t address) {
   memcpy(&probe, objects, sizeof probe), memcpy(&key, keys, sizeof key);
   get_dispatcher = torch_symbol("_ZN3c1010Dispatcher13realSingletonEv");
   find_operator = torch_symbol("_ZN3c1010Dispatcher17findSchemaOrThrowEPKcS2_");

@@ -37,12 +37,12 @@ def before_stop(listener: Callable[[], None]) -> None:
 
 def operator_count() -> int:
     """Returns how many operators have been recorded on it."""
-    return recorder.operator_count if _IS_PRESENT else 0
+    return recorder.operator_count() if _IS_PRESENT else 0
 
 
 def activity() -> int:
     """Returns a count that rises whenever it runs an operator or keeps its books."""
-    return recorder.operator_count + journal.writes if _IS_PRESENT else 0
+    return recorder.operator_count() + journal.writes if _IS_PRESENT else 0
 
 
 def overhead_seconds() -> float:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ..journal import journal
 from ..patching import wrap
-from ..recording.allocations import PendingAllocation
+from ..recording.allocations import counted_as
 
 
 def note_ranks(original: Any, *args: Any, **kwargs: Any) -> None:
@@ -24,24 +22,15 @@ def note_ranks(original: Any, *args: Any, **kwargs: Any) -> None:
         journal.flush()
 
 
-@contextlib.contextmanager
-def _allocating(category: str) -> Iterator[None]:
-    pending, before = journal.pending, len(journal.pending)
-    yield
-    for item in pending[before:]:
-        if isinstance(item, PendingAllocation):
-            item.category = category
-
-
 def count_as_gradients(original: Any, *args: Any, **kwargs: Any) -> Any:
     """Counts what the call allocates as gradients, of which DDP's buckets are a second copy."""
-    with _allocating("gradients"):
+    with counted_as("gradients"):
         return original(*args, **kwargs)
 
 
 def count_as_parameters(original: Any, *args: Any, **kwargs: Any) -> Any:
     """Counts what the call allocates as parameters: weights that are gathered or copied for one pass."""
-    with _allocating("parameters"):
+    with counted_as("parameters"):
         return original(*args, **kwargs)
 
 

@@ -10,7 +10,7 @@ import torch
 
 from ..journal import journal
 from ..patching import wrap
-from . import outside_time, recorder
+from . import outside_time, pending, recorder
 
 updates_being_captured: list[int] = []
 _graphs: weakref.WeakKeyDictionary[Any, tuple[list[tuple[int, int]], list[int]]] = weakref.WeakKeyDictionary()
@@ -45,8 +45,8 @@ def replay_graph(on_update: Callable[[int], None], original: Any, graph: Any) ->
     """Records again the operators and updates that the graph captured."""
     original(graph)
     operators, updates = _graphs.get(graph, ((), ()))
-    journal.pending += [f'["op",{call},{site},0,true]' for call, site in operators]
-    recorder.operator_count += len(operators)
+    for call, site in operators:
+        pending.add_operator(call, site, 0, True)
     for number in updates:
         on_update(number)
 

@@ -13,8 +13,9 @@ from typing import Any
 
 import torch
 
-from ..virtual import device, dispatch, values
-from ..virtual.contents import Formula
+from ..journal import journal
+from ..virtual import dispatch, values
+from ..virtual.contents import Computation, Formula
 from ..virtual.operators import Operator, device_addresses, is_cuda, tensors_in
 from . import allocations, outside_time, recorder
 
@@ -24,12 +25,12 @@ Addresses = tuple[int, ...]  # of the tensors on a card that have elements
 
 
 class _KnownCall:
-    __slots__ = ("card", "formula", "in_place", "number", "operator", "results", "worth")
+    __slots__ = ("card", "checksum", "formula", "in_place", "number", "operator", "worth")
 
     def __init__(
         self, number: int, operator: Operator, args: Any, kwargs: dict[str, Any], tensors: list[Any], outputs: list[Any]
     ) -> None:
-        self.number, self.operator, self.results = number, operator, b""
+        self.number, self.operator, self.checksum = number, operator, 0
         self.card = recorder.card_of(tensors)
         self.in_place: list[int] = []  # which of the inputs' addresses it writes
         if operator.written and not operator.is_view:
@@ -55,8 +56,9 @@ _signature_bytes = 0
 
 
 def _before(signature: bytes, inputs: Addresses) -> Any:
-    """Begins a known call, and returns what `_after` needs, or True if that has nothing to add.
+    """Begins a known call, and returns what the C kernel needs to record it.
 
+    That is its number, its site, the checksum and the category of its results, and what `_after` needs, if anything.
     Otherwise the call is recorded in full: None asks for `_learn` after that, and False does not.
     """
     known = _known.get(signature)
@@ -65,38 +67,38 @@ def _before(signature: bytes, inputs: Addresses) -> Any:
             return False
         _new.signature, _new.inputs, _new.known = signature, inputs, None
         return None
+    if recorder.graph_operators is not None:
+        return False
     site, phase = recorder.enter(known.card)
     if known.operator.is_view:  # which allocates and launches nothing
-        recorder.write(known.number, site, 0)
         outside_time.after_operator(phase)
-        return True
+        return known.number, site, 0, b"", None
     in_place = [inputs[position] for position in known.in_place] if known.in_place else ()
     computation = None
     if known.formula and (known.worth is values.ALWAYS or values.is_any_known(inputs)):
         computation = values.begin_computation(known.formula, inputs, in_place)
-    values.running.operator = known.operator
-    scope = allocations.OperatorScope(site).__enter__()
-    return signature, known, phase, scope, in_place, computation, device.kernel_launches.value
+    begun = (phase, in_place, computation) if computation or in_place or phase in outside_time.TIMED_PHASES else None
+    return known.number, site, known.checksum, recorder.category_of_results(phase, known.card), begun
 
 
-def _after(results: bytes | None, outputs: Addresses, begun: Any) -> None:
-    """Ends a known call. It has no results if it raised."""
-    signature, known, phase, scope, in_place, computation, launches_before = begun
-    values.running.operator = None
-    scope.__exit__(results is None)
-    if results is None:
-        return
-    if results != known.results:  # some switch of torch's has changed them
-        _known[signature] = computation = None
-    if computation:
-        values.end_computation(computation, in_place if known.operator.written else outputs)
+def _after(begun: tuple[str, Addresses, Computation | None], outputs: Addresses | None = None) -> None:
+    """Ends a known call. It is given no outputs if they were not as expected."""
+    phase, in_place, computation = begun
+    if computation and outputs is not None:
+        values.end_computation(computation, in_place if computation.formula.operator.written else outputs)
     else:
         for address in in_place:
             values.forget(address)
-    if scope.made:
-        scope.classify(recorder.category_of_results(phase, known.card), outputs)
-    recorder.write(known.number, scope.site, device.kernel_launches.value - launches_before)
     outside_time.after_operator(phase)
+
+
+def _doubt(signature: bytes) -> None:
+    """Has the call recorded in full from now on, since some switch of torch's has changed its results."""
+    _known[signature] = None
+
+
+def _flush() -> None:
+    journal.flush()
 
 
 def _on_full_record(
@@ -124,8 +126,8 @@ def _is_decided_by_signature(operator: Operator, args: Any, tensors: list[Any], 
     return not operator.is_random and all(map(is_cuda, tensors + outputs))
 
 
-def _learn(results: bytes | None, outputs: Addresses) -> None:
-    """Keeps what the full record of a new call has shown."""
+def _learn(checksum: int, outputs: Addresses) -> None:
+    """Keeps what the full record of a new call has shown. The checksum of its results is 0 if it has none."""
     global _signature_bytes
     signature, known, _new.signature, _new.known = _new.signature, _new.known, None, None
     if signature is None:
@@ -135,10 +137,10 @@ def _learn(results: bytes | None, outputs: Addresses) -> None:
         _signature_bytes = 0
     _signature_bytes += len(signature)
     _known[signature] = None
-    if known and results is not None and outputs == _new.outputs:
-        known.results, _known[signature] = results, known
+    if known and checksum and outputs == _new.outputs:
+        known.checksum, _known[signature] = checksum, known
 
 
 def install() -> None:
     recorder.call_listeners.append(_on_full_record)
-    dispatch.start_shortcut(_before, _after, _learn)
+    dispatch.start_shortcut(_before, _after, _learn, _doubt, allocations.on_operator_error, _flush)

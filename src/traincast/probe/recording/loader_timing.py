@@ -26,11 +26,11 @@ def time_fetch(original: Any, fetcher: Any, *args: Any, **kwargs: Any) -> Any:
     order = fetcher._traincast_order = getattr(fetcher, "_traincast_order", -1) + 1
     if order >= MAX_TIMED_BATCHES:
         return original(fetcher, *args, **kwargs)
-    operators, started, cpu_started = recorder.operator_count, host.unqueued_seconds(), time.thread_time()
+    operators, started, cpu_started = recorder.operator_count(), host.unqueued_seconds(), time.thread_time()
     batch = original(fetcher, *args, **kwargs)
     cpu_seconds, seconds = time.thread_time() - cpu_started, host.unqueued_seconds() - started
     # A data set that lives on the card is timed with the step, and here would show only the probe's own cost.
-    if recorder.operator_count == operators:
+    if recorder.operator_count() == operators:
         cores = host.usable_cores()
         samples = batches.length_of(fetcher.dataset)
         _timings.write("fetch", samples, order, max(seconds, cpu_seconds), cpu_seconds, cores)

@@ -29,12 +29,12 @@ class Budget:
     seconds: float
 
     def __post_init__(self) -> None:
-        self._first_operator, self._started = recorder.operator_count, host.unqueued_seconds()
+        self._first_operator, self._started = recorder.operator_count(), host.unqueued_seconds()
 
     def is_spent(self, rounds: int) -> bool:
         return (
             rounds >= self.rounds
-            or recorder.operator_count - self._first_operator > self.operators
+            or recorder.operator_count() - self._first_operator > self.operators
             or host.unqueued_seconds() - self._started > self.seconds
         )
 

@@ -20,6 +20,7 @@ from ..virtual import host_weights
 
 MIN_GAP_SECONDS = 0.0004  # Python between two operators takes less, and is in the time of each
 _MIN_OFF_CORE_SECONDS = 0.0001
+TIMED_PHASES = ("other", "forward")
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,31 +35,31 @@ class _Gap:
     hook_depth = 0
 
 
-_gap = _Gap()
+gap = _Gap()
 _overhead_seconds: Callable[[], float] | None = None  # None until this module is installed
 
 
 def is_training_thread() -> bool:
-    return _overhead_seconds is not None and threading.get_ident() == _gap.thread
+    return _overhead_seconds is not None and threading.get_ident() == gap.thread
 
 
 def is_in_loop() -> bool:
     """Whether this is the training thread, outside the DataLoaders and the probe's hooks."""
-    return is_training_thread() and not _gap.hook_depth
+    return is_training_thread() and not gap.hook_depth
 
 
 def on_backward() -> None:
-    if not _gap.hook_depth and _gap.thread != threading.get_ident():
-        _gap.thread, _gap.started, _gap.clocks_read_at = threading.get_ident(), None, 0.0
+    if not gap.hook_depth and gap.thread != threading.get_ident():
+        gap.thread, gap.started, gap.clocks_read_at = threading.get_ident(), None, 0.0
 
 
 def on_queue_read() -> None:
-    _gap.reads_queue = True
+    gap.reads_queue = True
 
 
 def on_model_call() -> None:
     if is_in_loop():
-        _gap.is_in_model = False
+        gap.is_in_model = False
 
 
 def now() -> tuple[float, float]:
@@ -67,20 +68,20 @@ def now() -> tuple[float, float]:
 
 def end_of_gap() -> tuple[float, float] | None:
     """Reads the clocks, if a gap has lasted long enough to be recorded."""
-    started = _gap.started
+    started = gap.started
     return now() if started is not None and time.monotonic() - started >= MIN_GAP_SECONDS else None
 
 
 def before_operator(phase: str, clocks: tuple[float, float] | None) -> None:
     """Ends the gap at the given moment, when the probe was entered."""
-    if _gap.started is not None and not _gap.hook_depth and threading.get_ident() == _gap.thread:
-        if clocks and (phase == "other" or (phase == "forward" and not _gap.is_in_model)):
+    if gap.started is not None and not gap.hook_depth and threading.get_ident() == gap.thread:
+        if clocks and (phase == "other" or (phase == "forward" and not gap.is_in_model)):
             _record(*clocks)
-        _gap.started = None
+        gap.started = None
 
 
 def after_operator(phase: str) -> None:
-    if phase in ("other", "forward") and is_in_loop():
+    if phase in TIMED_PHASES and is_in_loop():
         _start(is_in_model=phase == "forward")
 
 
@@ -98,12 +99,12 @@ def left_out(function: _Function, ends_gap: bool = True) -> _Function:
         if not is_training_thread():
             return function(*args, **kwargs)
         before_operator("other" if ends_gap else "", now())
-        _gap.hook_depth += 1
+        gap.hook_depth += 1
         try:
             return function(*args, **kwargs)
         finally:
-            _gap.hook_depth -= 1
-            if not _gap.hook_depth:
+            gap.hook_depth -= 1
+            if not gap.hook_depth:
                 _start(is_in_model=False)
 
     return cast(_Function, wrapper)
@@ -111,52 +112,52 @@ def left_out(function: _Function, ends_gap: bool = True) -> _Function:
 
 def _start(is_in_model: bool) -> None:
     assert _overhead_seconds
-    _gap.is_in_model, _gap.reads_queue, _gap.overhead_started = is_in_model, False, _overhead_seconds()
+    gap.is_in_model, gap.reads_queue, gap.overhead_started = is_in_model, False, _overhead_seconds()
     started = time.monotonic()
-    if started - _gap.clocks_read_at < _MIN_OFF_CORE_SECONDS:  # the CPU's clock takes a system call
-        _gap.started, _gap.cpu_started = started, started - _gap.off_core
+    if started - gap.clocks_read_at < _MIN_OFF_CORE_SECONDS:  # the CPU's clock takes a system call
+        gap.started, gap.cpu_started = started, started - gap.off_core
         return
     cpu_started = time.thread_time()
     # Reading the wait for a core is slow, and it can have grown only while the thread was off its core.
-    if abs(started - cpu_started - _gap.off_core_when_read) > _MIN_OFF_CORE_SECONDS:
-        _gap.queued_started = host.queued_seconds()
+    if abs(started - cpu_started - gap.off_core_when_read) > _MIN_OFF_CORE_SECONDS:
+        gap.queued_started = host.queued_seconds()
         started, cpu_started = now()
-        _gap.off_core_when_read = started - cpu_started
-    _gap.started, _gap.cpu_started = started, cpu_started
-    _gap.clocks_read_at, _gap.off_core = started, started - cpu_started
+        gap.off_core_when_read = started - cpu_started
+    gap.started, gap.cpu_started = started, cpu_started
+    gap.clocks_read_at, gap.off_core = started, started - cpu_started
 
 
 def _record(ended: float, cpu_ended: float) -> None:
     assert _overhead_seconds
-    if _gap.started is None or ended - _gap.started < MIN_GAP_SECONDS:
+    if gap.started is None or ended - gap.started < MIN_GAP_SECONDS:
         return
-    overhead = _overhead_seconds() - _gap.overhead_started
-    cpu_seconds = max(0.0, cpu_ended - _gap.cpu_started - overhead)
-    seconds = max(cpu_seconds, ended - _gap.started - overhead - (host.queued_seconds() - _gap.queued_started))
+    overhead = _overhead_seconds() - gap.overhead_started
+    cpu_seconds = max(0.0, cpu_ended - gap.cpu_started - overhead)
+    seconds = max(cpu_seconds, ended - gap.started - overhead - (host.queued_seconds() - gap.queued_started))
     if seconds >= MIN_GAP_SECONDS:
-        journal.write("gap", sites.source_line(), round(seconds, 6), round(cpu_seconds, 6), _gap.reads_queue)
+        journal.write("gap", sites.source_line(), round(seconds, 6), round(cpu_seconds, 6), gap.reads_queue)
 
 
 def leave_out_flush(original: Any) -> None:
     """Keeps the writing of the trace out of the script's time. Calls such as `empty_cache` set it off."""
-    (original if _gap.started is None else left_out(original))()
+    (original if gap.started is None else left_out(original))()
 
 
 def leave_out_factories(original: Any, operator: Any, args: Any, kwargs: Any, tensors: list[Any]) -> Any:
     """Keeps `randn`, `zeros` and their kind out of the script's time. On the host they stand in for its data."""
-    if tensors or _gap.started is None or not is_training_thread():
+    if tensors or gap.started is None or not is_training_thread():
         return original(operator, args, kwargs, tensors)
     started, cpu_started = now()
     result = original(operator, args, kwargs, tensors)
     ended, cpu_ended = now()
-    if _gap.started is not None:
-        _gap.started += ended - started
-        _gap.cpu_started += cpu_ended - cpu_started
+    if gap.started is not None:
+        gap.started += ended - started
+        gap.cpu_started += cpu_ended - cpu_started
     return result
 
 
 def _after_fork() -> None:
-    _gap.thread, _gap.started, _gap.clocks_read_at = threading.get_ident(), None, 0.0
+    gap.thread, gap.started, gap.clocks_read_at = threading.get_ident(), None, 0.0
 
 
 def install() -> None:

@@ -12,9 +12,8 @@ from .. import sites
 from ..journal import encode, journal
 from ..virtual import device, offload, values
 from ..virtual.operators import PLAIN_TYPES, Operator, address_of, tensors_in
-from . import allocations, outside_time
+from . import allocations, outside_time, pending
 
-_FLUSH_RECORDS = 50_000
 _SHAPING = ("slice", "narrow", "split", "empty", "zeros", "ones", "full", "arange", "rand", "topk", "upsample")
 _NAMED_TYPES = (str, torch.dtype, torch.device, torch.memory_format)
 
@@ -23,8 +22,8 @@ _sites: dict[tuple[str, str, str, str], int] = {}
 _forward_places: dict[int, tuple[str, str, str]] = {}  # by the sequence number of the autograd node
 # Reentrant checkpointing makes nodes of its own for an inner pass, and the backward thread numbers them from 0 again.
 _recomputed_places: dict[int, tuple[str, str, str]] = {}
+_locate = sites.locator()
 
-operator_count = 0
 optimizer_depth = 0
 backward_depth = 0
 model_call_listeners: list[Callable[[Any, Any], None]] = []
@@ -32,6 +31,10 @@ card_listeners: list[Callable[[int], None]] = []  # before each operator that ha
 call_listeners: list[Callable[..., None]] = []  # after each that is recorded in full
 download_listeners: list[Callable[[int], None]] = []
 graph_operators: list[tuple[int, int]] | None = None  # while a CUDA graph is being captured
+
+
+def operator_count() -> int:
+    return device.operator_count.value
 
 
 def describe(item: Any) -> Any:
@@ -70,7 +73,7 @@ def dtype_name(dtype: Any) -> str:
 
 def current_site() -> tuple[int, str]:
     """Returns the number and the phase of the place where the script is, and records it if it is new."""
-    line, script_line, innermost, outermost = sites.locate()
+    line, script_line, innermost, outermost = _locate()
     node = torch._C._current_autograd_node()
     module = ""
     if innermost is not None and outermost is not None:
@@ -116,31 +119,32 @@ def enter(card: int | None) -> tuple[int, str]:
     if card is not None:
         for listener in card_listeners:
             listener(card)
+    if outside_time.gap.started is None:
+        return current_site()
     entered = outside_time.end_of_gap()
     site, phase = current_site()
     outside_time.before_operator(phase, entered)
     return site, phase
 
 
-def category_of_results(phase: str, card: int | None) -> str:
+def category_of_results(phase: str, card: int | None) -> bytes:
     if phase == "optimizer":
-        return "workspaces"  # like all else that an operator allocates
-    return "inputs" if phase == "other" and card is None else "activations"
+        return b"workspaces"  # like all else that an operator allocates
+    return b"inputs" if phase == "other" and card is None else b"activations"
 
 
 def run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: list[Any]) -> Any:
     card = card_of(tensors)
     site, phase = enter(card)
     launches_before = device.kernel_launches.value
-    with allocations.OperatorScope(site) as scope:
+    with allocations.operator_scope(site):
         result = values.run(operator, args, kwargs, tensors)
-    outputs = tensors_in((result,))  # only tensors: a number that an operator reads back is the user's data
-    if scope.made:
-        category = category_of_results(phase, card)
-        if scope.classify(category, _addresses_of(outputs)):
-            scope.classify(category, _addresses_of(tensors_in(args)))
+        outputs = tensors_in((result,))  # only tensors: a number that an operator reads back is the user's data
+        for holders in (outputs, args):
+            if pending.has_unclassified():
+                pending.classify(category_of_results(phase, card), _addresses_of(tensors_in(holders)))
     call = _call_number(operator.name, args, kwargs, outputs)
-    write(call, site, device.kernel_launches.value - launches_before)
+    _write(call, site, device.kernel_launches.value - launches_before)
     if operator.is_copy and result.is_cpu and not offload.copy.is_running:
         for listener in download_listeners:
             listener(result.nbytes)
@@ -158,17 +162,15 @@ def record_other(name: str, args: Any, launches: int, kwargs: dict[str, Any] | N
     """Records work on the GPU that does not pass through the dispatcher."""
     site, phase = current_site()
     outside_time.before_operator(phase, outside_time.end_of_gap())
-    write(_call_number(name, args, kwargs or {}, []), site, launches)
+    _write(_call_number(name, args, kwargs or {}, []), site, launches)
     outside_time.after_operator(phase)
 
 
-def write(call: int, site: int, launches: int) -> None:
-    global operator_count
-    operator_count += 1
-    journal.pending.append(f'["op",{call},{site},{launches}]')
+def _write(call: int, site: int, launches: int) -> None:
+    is_full = pending.add_operator(call, site, launches, False)
     if graph_operators is not None:
         graph_operators.append((call, site))
-    elif len(journal.pending) > _FLUSH_RECORDS:
+    elif is_full:
         journal.flush()
 
 

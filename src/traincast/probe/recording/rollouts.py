@@ -45,7 +45,7 @@ def _evaluates(stack: _Stack) -> bool:
 def on_early_call(model: Any) -> None:
     """Counts a call without gradients that comes before any training and any loader's batch."""
     global _first_call
-    _first_call = _first_call or (recorder.operator_count, host.unqueued_seconds())
+    _first_call = _first_call or (recorder.operator_count(), host.unqueued_seconds())
     stack = _stack()
     _calls[id(model), stack] += 1
     if stack and _calls[id(model), stack] == MIN_CALLS and not _evaluates(stack):
@@ -68,7 +68,7 @@ def on_first_round(loops: list[script_loops.Loop]) -> None:
             _stacks[stack] = line
     if _stacks and _first_call:
         journal.note("rollouts", next(iter(_stacks.values())))
-        operators, seconds = recorder.operator_count - _first_call[0], host.unqueued_seconds() - _first_call[1]
+        operators, seconds = recorder.operator_count() - _first_call[0], host.unqueued_seconds() - _first_call[1]
         if operators <= MAX_OPERATORS and seconds <= MAX_SECONDS:
             _budget = look_ahead.Budget(math.inf, MAX_OPERATORS, MAX_SECONDS)
 

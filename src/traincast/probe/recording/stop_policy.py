@@ -137,10 +137,10 @@ class StopPolicy:
                 self.stop("steady")
 
     def _follow_round(self) -> None:
-        operators, self.round_first_operator = self.round_first_operator, recorder.operator_count
+        operators, self.round_first_operator = self.round_first_operator, recorder.operator_count()
         loops = script_loops.enclosing()
         if self.stage == STEADYING:
-            self.loops, self.round_operators = loops, recorder.operator_count - operators
+            self.loops, self.round_operators = loops, recorder.operator_count() - operators
         job_length.on_step(loops)
         if self.rounds == 1:
             journal.write("start_up", host.inherited_cpu_seconds + time.process_time())
@@ -196,7 +196,7 @@ class StopPolicy:
         return False
 
     def _enter(self, stage: str) -> None:
-        self.stage, self.stage_round, self.stage_operator = stage, self.rounds, recorder.operator_count
+        self.stage, self.stage_round, self.stage_operator = stage, self.rounds, recorder.operator_count()
         journal.write("stage", stage)
         script_errors.mark_end_of_warnings()
         journal.flush()
@@ -228,7 +228,7 @@ class StopPolicy:
             return True
         if self.framework_ends_epochs:
             return self.rounds > self.stage_round + 1
-        spent = recorder.operator_count - self.stage_operator > LOOK_AHEAD_OPERATORS
+        spent = recorder.operator_count() - self.stage_operator > LOOK_AHEAD_OPERATORS
         spent |= self.rounds - self.stage_round >= LOOK_AHEAD_ROUNDS
         return spent and (self.epochs_cut > 0 or self.rounds > self.stage_round + 1 or not self.has_loader)
 
@@ -255,8 +255,8 @@ class StopPolicy:
         operators, active_at = 0, time.monotonic()
         while not settings.WHOLE_RUN:
             time.sleep(0.1)
-            if recorder.operator_count != operators or self.stage == LARGEST_BATCH:
-                operators, active_at = recorder.operator_count, time.monotonic()
+            if recorder.operator_count() != operators or self.stage == LARGEST_BATCH:
+                operators, active_at = recorder.operator_count(), time.monotonic()
             if time.monotonic() - active_at > IDLE_SECONDS:
                 self.stop("steady")
 

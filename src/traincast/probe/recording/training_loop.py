@@ -88,12 +88,12 @@ def count_backward_passes(original: Any, *args: Any, **kwargs: Any) -> Any:
     """
     global _has_gpu_backward
     recorder.backward_depth += 1
-    operators_before = recorder.operator_count
+    operators_before = recorder.operator_count()
     try:
         result = original(*args, **kwargs)
     finally:
         recorder.backward_depth -= 1
-    _has_gpu_backward |= recorder.operator_count > operators_before
+    _has_gpu_backward |= recorder.operator_count() > operators_before
     # Reentrant checkpointing calls it from inside a backward pass, and `autograd.grad` fills no gradients.
     if not recorder.backward_depth and kwargs.get("accumulate_grad") and _has_gpu_backward:
         _record_backends()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import os
-import struct
 from collections.abc import Iterator
 from typing import Any, Callable, NoReturn
 
@@ -15,13 +14,18 @@ END_OF_ADDRESSES = 1 << 46
 
 _library = ctypes.CDLL("libcuda.so.1")
 _with_gil = ctypes.PyDLL("libcuda.so.1")  # for the functions that use Python's API
-_with_gil.traincast_locator.restype = _with_gil.traincast_take_allocator_events.restype = ctypes.py_object
 _hooks: list[Any] = []  # ctypes keeps no reference of its own
 
 kernel_launches = ctypes.c_long.in_dll(_library, "traincast_kernel_launches")
 peak_managed_bytes = ctypes.c_size_t.in_dll(_library, "traincast_managed_bytes")
 pinned_bytes = ctypes.c_size_t.in_dll(_library, "traincast_pinned_bytes")
 used_bytes = (ctypes.c_size_t * 16).in_dll(_library, "traincast_used_bytes")
+operator_count = ctypes.c_long.in_dll(_library, "traincast_operator_count")
+
+
+def c_function(name: str, result_type: Any, *argument_types: Any) -> Any:
+    """Returns one of the library's functions for the probe. It is called with the GIL."""
+    return ctypes.PYFUNCTYPE(result_type, *argument_types)((f"traincast_{name}", _with_gil))
 
 
 def is_library_address(address: int) -> bool:
@@ -47,21 +51,26 @@ def keep_pending_errors() -> None:
     _library.traincast_keep_pending_errors()
 
 
-def on_trace_event(registry: Any, function: Callable[[int], None]) -> None:
-    """Has `function(address)` called for each allocation or each free, given torch's registry of callbacks for it."""
+def on_trace_event(registry: Any, function: Callable[[int], None], shortcut: Any = None) -> None:
+    """Has `function(address)` called for each allocation or each free, given torch's registry of callbacks for it.
+
+    `shortcut` is a C function that may be tried first. If it returns true, nothing is left to do.
+    """
 
     def first_time(address: int) -> None:
-        _with_gil.traincast_call_back_directly(ctypes.py_object(registry.fire_callbacks))
+        objects = map(ctypes.py_object, (registry.callback_list, registry.fire_callbacks, function))
+        _with_gil.traincast_call_back_directly(*objects, shortcut)
         registry.callback_list[position] = function
         function(address)
 
     position = len(registry.callback_list)
+    never_compiled(function)
     registry.add_callback(never_compiled(first_time))
 
 
-def locator(codes: dict[int, Any], classify: Callable[[Any], Any]) -> Any:
+def locator(classify: Callable[[Any], Any]) -> Any:
     """Returns the function that walks the stack for sites.py. See native/cuda/frames.c."""
-    return _with_gil.traincast_locator(ctypes.py_object(codes), ctypes.py_object(classify))
+    return c_function("locator", ctypes.py_object, ctypes.py_object)(classify)
 
 
 def listen_to_allocator() -> None:
@@ -69,9 +78,8 @@ def listen_to_allocator() -> None:
     _library.traincast_listen_to_allocator()
 
 
-def take_allocator_events() -> list[tuple[int, ...]]:
-    """Returns those since the last call, each an action, a device, an address, a size in bytes and a stream."""
-    return list(struct.iter_unpack("5q", _with_gil.traincast_take_allocator_events()))
+take_allocator_events = c_function("take_allocator_events", ctypes.py_object)  # those since the last call, as bytes
+is_in_shortcut = c_function("is_in_shortcut", ctypes.c_bool)  # whether this thread's operator has taken it
 
 
 @contextlib.contextmanager

@@ -81,12 +81,12 @@ def _new_operator(overload: Any) -> Operator:
     return operator
 
 
-def start_shortcut(before: Any, after: Any, learn: Any) -> None:
+def start_shortcut(*callbacks: Any) -> None:
     """Has calls shown to these functions first, by their signatures. See recording/known_calls.py."""
     keys = [int(_C._parse_dispatch_key(name)) for name in ("Fake", "Python", "BackendSelect", "PreDispatch")]
     with intercepting(False):
         sample = torch.empty(2, device="cpu")
-    objects = (before, after, learn, _C._dynamo.eval_frame.set_eval_frame, postponed_errors)
+    objects = (*callbacks, _C._dynamo.eval_frame.set_eval_frame, postponed_errors)
     device.start_shortcut(objects, keys, sample.data_ptr())
     torch.ops.aten.new_empty.default(sample, [3, 5], device=sample.device, pin_memory=False)
 

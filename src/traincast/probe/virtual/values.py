@@ -17,7 +17,7 @@ import torch
 
 from .. import sites
 from ..journal import journal
-from . import branches, host_weights, offload, skipped_writes
+from . import branches, device, host_weights, offload, skipped_writes
 from .contents import (
     MAX_ELEMENTS,
     Computation,
@@ -345,6 +345,9 @@ def copy_bytes(to: int, source: int, size_bytes: int, to_device: int) -> None:
             running.read_zeros = running.read_card = True
             if operator.is_custom and not operator.reads_back:
                 journal.note("values-unavailable", operator.name)
+    elif device.is_in_shortcut():  # in an operator whose result does not rest on the card's data
+        if not to_device:
+            ctypes.memset(to, 0, size_bytes)
     elif not to_device:  # as for `torch.tensor` of a list of tensors, which hides its reads from the dispatcher
         if known := _known_bytes(source, size_bytes):
             ctypes.memmove(to, known, size_bytes)
