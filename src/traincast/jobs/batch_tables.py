@@ -1,9 +1,8 @@
 """A job's memory and speed at each power of two of the batch, from which any card's answer can be read."""
 
-import bisect
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import compress, takewhile
 
 import msgspec
 
@@ -11,9 +10,9 @@ from traincast.hardware.card import Card
 from traincast.hardware.overhead import blas_workspace_bytes, context_bytes
 from traincast.memory import breakdown
 from traincast.memory.footprint import Footprint, Footprints
-from traincast.memory.timeline import NEVER_FREED, timeline_of
+from traincast.memory.timeline import NEVER_FREED, MemoryTimeline, timeline_of
 from traincast.timing.steady import steady_steps
-from traincast.timing.step import time_of
+from traincast.timing.step import seconds_of
 from traincast.timing.work import Schedule, Work
 from traincast.trace import observed, records
 from traincast.trace.scalable import ScalableRun, Shape
@@ -26,15 +25,26 @@ class BatchTable:
 
     __slots__ = ()
     blas_workspaces: int
-    category_bytes: dict[str, int]  # at the peak of batch 1
     cuda_version: tuple[int, int]
+
+    @property
+    def row_count(self) -> int:
+        raise NotImplementedError
 
     def need_bytes(self, row: int) -> int:
         """The least that torch's allocator does with, apart from cuBLAS's workspaces. It never falls."""
         raise NotImplementedError
 
-    def first_row_above(self, room_bytes: int) -> tuple[int, bool]:
-        """How many rows need no more than this, and whether another follows them."""
+    def min_bytes(self, row: int) -> int:
+        """A bound on the need from below, which may be quicker to find."""
+        return self.need_bytes(row)
+
+    def max_bytes(self, row: int) -> int:
+        """The same from above."""
+        return self.need_bytes(row)
+
+    def categories(self) -> dict[str, int]:
+        """The bytes of each, at the peak of batch 1."""
         raise NotImplementedError
 
     def microseconds(self, card: Card, row: int) -> int:
@@ -44,13 +54,26 @@ class BatchTable:
     def overhead_bytes(self, card: Card) -> int:
         return context_bytes(card, self.cuda_version) + self.blas_workspaces * blas_workspace_bytes(card)
 
+    def needs_more(self, row: int, room_bytes: int) -> bool:
+        return self.min_bytes(row) > room_bytes or (
+            self.max_bytes(row) > room_bytes and self.need_bytes(row) > room_bytes
+        )
+
+    def rows_within(self, room_bytes: int) -> int:
+        return next((row for row in range(self.row_count) if self.needs_more(row, room_bytes)), self.row_count)
+
     def largest_batch(self, room_bytes: int) -> int:
         """The largest batch for which the allocator needs no more than this, or 0."""
-        rows, has_more = self.first_row_above(room_bytes)
-        if not (rows and has_more):
+        rows = self.rows_within(room_bytes)
+        if rows in (0, 1, self.row_count):
             return rows and 1 << (rows - 1)
-        batch, below, above = 1 << (rows - 1), self.need_bytes(rows - 1), self.need_bytes(rows)
-        return batch + batch * (room_bytes - below) // (above - below)
+        batch = 1 << (rows - 1)
+
+        def between(bytes_of: Callable[[int], int]) -> int:
+            below, above = min(bytes_of(rows - 1), room_bytes), max(bytes_of(rows), room_bytes + 1)
+            return batch + batch * (room_bytes - below) // (above - below)
+
+        return largest if (largest := between(self.min_bytes)) == between(self.max_bytes) else between(self.need_bytes)
 
     def samples_per_second(self, card: Card, batch: int) -> float:
         row = batch.bit_length() - 1
@@ -68,93 +91,129 @@ class StoredTable(BatchTable, msgspec.Struct, frozen=True, kw_only=True):
     cuda_version: tuple[int, int]
     pass_microseconds: dict[str, list[int]]  # by card: at the batches that it holds, and at the next
 
+    @property
+    def row_count(self) -> int:
+        return len(self.allocator_bytes)
+
     def need_bytes(self, row: int) -> int:
         return self.allocator_bytes[row]
 
-    def first_row_above(self, room_bytes: int) -> tuple[int, bool]:
-        return (rows := bisect.bisect(self.allocator_bytes, room_bytes)), rows < len(self.allocator_bytes)
+    def categories(self) -> dict[str, int]:
+        return self.category_bytes
 
     def microseconds(self, card: Card, row: int) -> int:
         return self.pass_microseconds[card.id][row]
+
+
+class RetimedTable(BatchTable):
+    """A stored table's memory, with times that are worked out afresh, as for another host."""
+
+    def __init__(
+        self, stored: StoredTable, tabulator: Callable[[], "Tabulator"], length: int, host: str | None
+    ) -> None:
+        self._stored, self._tabulator, self._length, self._host = stored, functools.cache(tabulator), length, host
+        self.blas_workspaces, self.cuda_version = stored.blas_workspaces, stored.cuda_version
+
+    @property
+    def row_count(self) -> int:
+        return self._stored.row_count
+
+    def need_bytes(self, row: int) -> int:
+        return self._stored.need_bytes(row)
+
+    def categories(self) -> dict[str, int]:
+        return self._stored.categories()
+
+    def microseconds(self, card: Card, row: int) -> int:
+        return self._tabulator().microseconds(Shape(2**row, self._length), card, self._host)
 
 
 class Tabulator:
     """What a run's tables share at every length: the order of its records, which is worked through once."""
 
     def __init__(self, run: ScalableRun, run_on: Card, extra_steps: int = 0) -> None:
-        self._run, self.run_on, self._extra_steps = run, run_on, extra_steps
-        self.process = run.at(run.shape, extra_steps)
-        self.timeline = timeline_of(self.process)
-        self.passes = observed.accumulation_of(self.process)
+        self._run, self.run_on = run.unpacked(extra_steps, with_layers=False), run_on
+        self.process = self._run.at(run.shape)
+        self._passes = observed.accumulation_of(self.process)
+        self._works: dict[Shape, Work] = {}
+
+    @functools.cached_property
+    def timeline(self) -> MemoryTimeline:
+        return timeline_of(self.process)
 
     def table(self, length: int = 1, host: str | None = None) -> "LazyTable":
         return LazyTable(self, length, host)
 
     def footprints(self, shape: Shape) -> Footprints:
-        timeline = self.timeline.resized(self._run.sizes_at(shape, self._extra_steps))
-        return Footprints(timeline, self.run_on.capacity_bytes)
+        return Footprints(self.timeline.resized(self._run.sizes_at(shape)), self.run_on.capacity_bytes)
 
-    def work(self, shape: Shape) -> Work:
-        return self._schedule.work_in(self._run.at(shape, self._extra_steps))
+    def microseconds(self, shape: Shape, card: Card, host: str | None) -> int:
+        if shape not in self._works:
+            self._works[shape] = self._schedule.work_in(self._run.at(shape))
+        return round(float(f"{1e6 * seconds_of(self._works[shape], card, host) / self._passes:.4g}"))
 
     @functools.cached_property
     def _schedule(self) -> Schedule:
-        timed = {records.Op, records.Backward, records.Repeat}
-        steps = [[each for each in step if type(each) in timed] for step in steady_steps(self.process)]
-        operators = [[each for each in step if type(each) is not records.Backward] for step in steps]
-        return Schedule(self.process, steps[-1:] if all(each == operators[-1] for each in operators) else steps)
+        steps = steady_steps(self.process)
+        timed = [
+            list(compress(step, map({records.Op, records.Repeat}.__contains__, map(type, step)))) for step in steps
+        ]
+        return Schedule(self.process, steps[-1:] if all(each == timed[-1] for each in timed) else steps)
 
 
 class LazyTable(BatchTable):
     """A table whose rows are worked out as they are read. One card's answer rests on few of them."""
 
     def __init__(self, tabulator: Tabulator, length: int, host: str | None) -> None:
-        self._run_on, self._passes, self._host = tabulator.run_on, tabulator.passes, host
+        self._tabulator, self._length, self._host = tabulator, length, host
         self._footprints = functools.cache(lambda row: tabulator.footprints(Shape(2**row, length)))
-        self._work = functools.cache(lambda row: tabulator.work(Shape(2**row, length)))
-        timeline, each_bytes = tabulator.timeline, blas_workspace_bytes(self._run_on)
+        timeline, each_bytes = tabulator.timeline, blas_workspace_bytes(tabulator.run_on)
         kept = timeline.categories.are("workspaces") & (timeline.passes_lived == NEVER_FREED)
         self.blas_workspaces = timeline.sizes_bytes[kept].tolist().count(each_bytes)
         self._blas_bytes = self.blas_workspaces * each_bytes
         self.cuda_version = tabulator.process.cuda_version
-        self.category_bytes = breakdown.category_bytes_at_peak(self._footprints(0).timeline, self._least(0).replay)
-        self.category_bytes["workspaces"] -= min(self.category_bytes["workspaces"], self._blas_bytes)
+
+    @property
+    def row_count(self) -> int:
+        return _MAX_ROWS
 
     def need_bytes(self, row: int) -> int:
         need_bytes = self._least(row).needed_bytes
         # Fragmentation can make a larger batch need less, which nobody should count on.
         for lower in reversed(range(row)):
-            if self._needs_more(lower, need_bytes):
-                need_bytes = self._least(lower).needed_bytes
+            if self._footprints(lower).max_bytes > need_bytes:
+                need_bytes = max(need_bytes, self._least(lower).needed_bytes)
         return need_bytes - self._blas_bytes
 
-    def first_row_above(self, room_bytes: int) -> tuple[int, bool]:
-        above = (row for row in range(_MAX_ROWS) if self._needs_more(row, room_bytes + self._blas_bytes))
-        return (rows := next(above, _MAX_ROWS)), rows < _MAX_ROWS
+    def min_bytes(self, row: int) -> int:
+        return self._footprints(row).min_bytes - self._blas_bytes
+
+    def max_bytes(self, row: int) -> int:
+        return max(self._footprints(each).max_bytes for each in range(row + 1)) - self._blas_bytes
+
+    def categories(self) -> dict[str, int]:
+        found = breakdown.category_bytes_at_peak(self._footprints(0).timeline, self._least(0).replay)
+        return found | {"workspaces": max(0, found["workspaces"] - self._blas_bytes)}
 
     def microseconds(self, card: Card, row: int) -> int:
-        return round(float(f"{1e6 * time_of(self._work(row), card, self._host).seconds / self._passes:.4g}"))
+        return self._tabulator.microseconds(Shape(2**row, self._length), card, self._host)
 
     def stored(self, cards: Sequence[Card]) -> StoredTable:
-        last_row, _ = self.first_row_above(max(card.capacity_bytes for card in cards) - self._blas_bytes)
+        last_row = self.rows_within(max(card.capacity_bytes for card in cards) - self._blas_bytes)
         needs = [self.need_bytes(row) for row in range(min(last_row + 1, _MAX_ROWS))]
 
         def times(card: Card) -> list[int]:
-            rows = itertools.takewhile(lambda row: needs[max(0, row - 1)] <= card.capacity_bytes, range(len(needs)))
+            rows = takewhile(lambda row: needs[max(0, row - 1)] <= card.capacity_bytes, range(len(needs)))
             return [self.microseconds(card, row) for row in rows]
 
         return StoredTable(
             allocator_bytes=needs,
             blas_workspaces=self.blas_workspaces,
-            category_bytes=self.category_bytes,
+            category_bytes=self.categories(),
             cuda_version=self.cuda_version,
             pass_microseconds={card.id: times(card) for card in cards},
         )
 
     def _least(self, row: int) -> Footprint:
         """The footprint in the least room that will do."""
-        return self._footprints(row).within(0, self._run_on.capacity_bytes)
-
-    def _needs_more(self, row: int, room_bytes: int) -> bool:
-        """The search for the least room is left out where one replay settles it."""
-        return self._footprints(row).max_bytes > room_bytes and self._least(row).needed_bytes > room_bytes
+        return self._footprints(row).within(0, self._tabulator.run_on.capacity_bytes)

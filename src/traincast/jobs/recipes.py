@@ -1,6 +1,8 @@
 """The ways in which people train a model, side by side on a card: whole, with LoRA and with QLoRA."""
 
+import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from traincast.errors import CommandFailedError, InputError, UnsupportedError
 from traincast.hardware.card import Card
@@ -14,7 +16,7 @@ from traincast.trace.scalable import ScalableRun, Shape
 from traincast.trace.twins import paired
 from traincast.verdict.batch import rounded_batch
 from traincast.verdict.capture import Target
-from traincast.verdict.need import is_tight, safe_bytes
+from traincast.verdict.need import safe_bytes
 from traincast.workloads import recipes, registry
 from traincast.workloads.settings import settings_in
 
@@ -26,6 +28,54 @@ _STEPS = "3"
 def are_wanted(job: Job) -> bool:
     """Whether a model was named, and its batch left open."""
     return bool(job.model) and job.batch is None and not job.levers
+
+
+@dataclass(frozen=True)
+class LazyRecipe:
+    """A recipe on a card. A plan weighs hundreds and shows three, so each figure is worked out when it is read."""
+
+    method: str
+    settings: dict[str, str]
+    table: BatchTable
+    target: Target
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        capacity_bytes = self.target.card.capacity_bytes
+        if self.table.needs_more(0, capacity_bytes - self._overhead_bytes):
+            return "does_not_fit"
+        return "tight" if self.table.needs_more(0, safe_bytes(capacity_bytes) - self._overhead_bytes) else "fits"
+
+    @functools.cached_property
+    def batch(self) -> int:
+        if self.verdict == "does_not_fit":
+            return 0
+        room_bytes = safe_bytes(self.target.card.capacity_bytes) - self._overhead_bytes
+        return rounded_batch(max(1, self.table.largest_batch(room_bytes)))
+
+    @functools.cached_property
+    def samples_per_second(self) -> float | None:
+        return self.table.samples_per_second(self.target.card, self.batch) if self.batch else None
+
+    def whole(self) -> Recipe:
+        need_bytes, category_bytes = self.table.need_bytes(0), self.table.categories()
+        rest = {
+            "cached_free": max(0, need_bytes - sum(category_bytes.values())),
+            "context": self.table.overhead_bytes(self.target.card),
+        }
+        return Recipe(
+            method=self.method,
+            settings=self.settings,
+            verdict=self.verdict,
+            needed_bytes=need_bytes + self._overhead_bytes,
+            breakdown=category_bytes | rest,
+            batch=self.batch,
+            samples_per_second=self.samples_per_second,
+        )
+
+    @functools.cached_property
+    def _overhead_bytes(self) -> int:
+        return self.table.overhead_bytes(self.target.card) + self.target.in_use_bytes
 
 
 class Recipes:
@@ -41,14 +91,18 @@ class Recipes:
 
     def on(self, target: Target) -> tuple[Recipe, ...]:
         """Each method that has an answer, or only the one that was given."""
+        return tuple(each.whole() for each in self.lazily_on(target))
+
+    def lazily_on(self, target: Target) -> list[LazyRecipe]:
         methods = [self._given["method"]] if "method" in self._given else recipes.methods_of(self._workload)
-        return tuple(filter(None, (self._best(method, target) for method in methods)))
+        return list(filter(None, (self._best(method, target) for method in methods)))
 
     def shipped_on(self, target: Target, method: str) -> Recipe | None:
         """The method with checkpointing, if that takes no run."""
-        return self._recipe(method, target, checkpointing=True, may_run=False)
+        found = self._recipe(method, target, checkpointing=True, may_run=False)
+        return found.whole() if found else None
 
-    def _best(self, method: str, target: Target) -> Recipe | None:
+    def _best(self, method: str, target: Target) -> LazyRecipe | None:
         frugal = self._recipe(method, target, checkpointing=True)
         if frugal and frugal.batch < _ENOUGH_BATCH:
             return frugal
@@ -58,31 +112,16 @@ class Recipes:
         )
         return plain if plain and (frugal is None or plain.batch >= _ENOUGH_BATCH) else frugal
 
-    def _is_shipped(self, recipe: Recipe, target: Target) -> bool:
+    def _is_shipped(self, recipe: LazyRecipe, target: Target) -> bool:
         return self._table(recipe.settings, target.card, may_run=False) is not None
 
-    def _recipe(self, method: str, target: Target, *, checkpointing: bool, may_run: bool = True) -> Recipe | None:
+    def _recipe(self, method: str, target: Target, *, checkpointing: bool, may_run: bool = True) -> LazyRecipe | None:
         card, precision = target.card, lever_names.mixed_precision_on(target.card)
         usual = recipes.settings_of(self._workload, method, precision, checkpointing=checkpointing)
         settings = {name: self._given.get(name, value) for name, value in usual.items()}
         if (table := self._table(settings, card, may_run=may_run)) is None:
             return None
-        overhead_bytes = table.overhead_bytes(card) + target.in_use_bytes
-        needed_bytes, capacity_bytes = table.need_bytes(0) + overhead_bytes, card.capacity_bytes
-        verdict: Verdict = "tight" if is_tight(needed_bytes, capacity_bytes) else "fits"
-        batch = rounded_batch(max(1, table.largest_batch(safe_bytes(capacity_bytes) - overhead_bytes)))
-        if needed_bytes > capacity_bytes:
-            verdict, batch = "does_not_fit", 0
-        rest_bytes = table.need_bytes(0) - sum(table.category_bytes.values())
-        return Recipe(
-            method=method,
-            settings=settings,
-            verdict=verdict,
-            needed_bytes=needed_bytes,
-            breakdown=table.category_bytes | {"cached_free": max(0, rest_bytes), "context": table.overhead_bytes(card)},
-            batch=batch,
-            samples_per_second=table.samples_per_second(card, batch) if batch else None,
-        )
+        return LazyRecipe(method, settings, table, target)
 
     def _table(self, settings: dict[str, str], card: Card, *, may_run: bool) -> BatchTable | None:
         run_on = shipped.generation_of(card) or card

@@ -177,10 +177,10 @@ class _Outline:
 
 
 def _timeline(kinds: Column, indices: Column, outline: _Outline, optional: Column, **given: Any) -> MemoryTimeline:
-    passes, frees = np.cumsum(kinds == _PASS_ENDS), np.flatnonzero(kinds == FREE)
-    born = passes[np.flatnonzero(kinds == ALLOCATE)]
+    pass_ends, frees = np.flatnonzero(kinds == _PASS_ENDS), np.flatnonzero(kinds == FREE)
+    born = pass_ends.searchsorted(np.flatnonzero(kinds == ALLOCATE))
     passes_lived = np.full(len(born), NEVER_FREED)
-    passes_lived[indices[frees]] = passes[frees] - born[indices[frees]]
+    passes_lived[indices[frees]] = pass_ends.searchsorted(frees) - born[indices[frees]]
     kept = np.flatnonzero(kinds <= CHECK)
     return MemoryTimeline(
         kinds=kinds[kept],

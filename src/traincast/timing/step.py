@@ -172,6 +172,11 @@ def time_of(work: Work, card: Card, host: str | None = None) -> StepTime:
     return price_work(work, card, fitted.coefficients(), _calibrated_slowdowns(card, host), host)
 
 
+def seconds_of(work: Work, card: Card, host: str | None = None) -> float:
+    """The same without the range and the caveats, which take as long again."""
+    return _timeline(work, card, fitted.coefficients(), _calibrated_slowdowns(card, host), host).seconds()
+
+
 def host_name(card: Card, host: str | None = None) -> str:
     """The host that `step_time` takes the card to be in."""
     if "host" in _calibrated_slowdowns(card, host):
@@ -267,11 +272,17 @@ def _trains_like_a_diffusion_unet(process: Process) -> bool:
     return attends and {"aten::convolution_backward", "aten::native_group_norm_backward"} <= names
 
 
+def _timeline(
+    work: Work, card: Card, coefficients: Coefficients, slowdowns: Mapping[str, float], host: str | None
+) -> StepTimeline:
+    host_slowdown = slowdowns.get("host") or host_of(card, host).slowdown
+    return StepTimeline(work, Machine(card, coefficients, slowdowns), coefficients, host_slowdown)
+
+
 def price_work(
     work: Work, card: Card, coefficients: Coefficients, slowdowns: Mapping[str, float], host: str | None = None
 ) -> StepTime:
-    host_slowdown = slowdowns.get("host") or host_of(card, host).slowdown
-    timeline = StepTimeline(work, Machine(card, coefficients, slowdowns), coefficients, host_slowdown)
+    timeline = _timeline(work, card, coefficients, slowdowns, host)
     seconds, gpu_seconds = timeline.seconds(), timeline.gpu_seconds(work.counts)
     shares = _Shares(work, timeline, card)
     unknown, unmeasured = sum(shares.unknown.values()), sum(shares.unmeasured.values())

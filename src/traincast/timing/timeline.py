@@ -27,7 +27,8 @@ class StepTimeline:
         ]
 
     def gpu_seconds(self, counts: Counts) -> float:
-        return sum(self.kernel_seconds[position] * times for position, times in counts)
+        seconds = self.kernel_seconds
+        return sum([seconds[position] * times for position, times in counts])
 
     def seconds(self, gpu_scale: float = 1, host_scale: float = 1) -> float:
         return sum(times * _stretch_seconds(slices, gpu_scale, host_scale) for times, slices in self._stretches)

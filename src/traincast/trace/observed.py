@@ -209,7 +209,7 @@ def _tensors(items: list[Any]) -> list[dict[str, Any]]:
 
 def _backward_calls(process: Process) -> list[records.Call]:
     backward = {number for number, site in process.sites.items() if site.phase == "backward"}
-    return [process.calls[number] for number in {op.call for op in process.all(records.Op) if op.site in backward}]
+    return [process.calls[number] for number in {op.call for op in process.distinct_operators() if op.site in backward}]
 
 
 def _recomputes(process: Process, backward_calls: list[records.Call]) -> bool | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from traincast.trace import records
 from traincast.trace.columns import Column, Labels
-from traincast.trace.records import Record
+from traincast.trace.records import Op, Record
 from traincast.trace.run import Process, R
 
 OTHER, OP, ALLOC, FREE, REUSABLE, TAG = range(6)
@@ -92,6 +92,9 @@ class PackedProcess(Process):
             found: list[Any] = self.operators.distinct[self.rows[self.kinds == OP]].tolist()
             return found
         return super().all(kind)
+
+    def distinct_operators(self) -> list[Op]:
+        return list(self.operators.distinct.tolist())
 
     def _events(self) -> Iterator[Record]:
         operators, tensors = self.operators.distinct.tolist(), self.tensors

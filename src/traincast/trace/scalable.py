@@ -7,6 +7,7 @@ product of the batch and the length: the one that grew by the nearest factor.
 import functools
 import itertools
 import math
+import operator
 import re
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from msgspec.structs import astuple, replace
 
 from traincast.trace import columns, records
 from traincast.trace.columns import Column, Labels
-from traincast.trace.packed import ALLOC, KINDS, OP, OTHER, TAG, Operators, PackedProcess, Tensors
+from traincast.trace.packed import ALLOC, FREE, KINDS, OP, OTHER, REUSABLE, TAG, Operators, PackedProcess, Tensors
 from traincast.trace.records import Record
 from traincast.trace.twins import Allocation, Event, Operator, Other, Place, Release
 
@@ -52,40 +53,38 @@ class ScalableRun(msgspec.Struct, frozen=True, dict=True):
 
     def at(self, shape: Shape, extra_steps: int = 0) -> PackedProcess:
         """The run at this shape, with its last step repeated."""
-        return self._unpacked_with(extra_steps).at(shape)
-
-    def sizes_at(self, shape: Shape, extra_steps: int = 0) -> Column:
-        """The bytes of each allocation that `at` would give."""
-        return self._unpacked_with(extra_steps).sizes_at(shape)
+        return self.unpacked(extra_steps).at(shape)
 
     def with_workspaces(self, shape: Shape, extra_steps: int, own_bytes: int, wanted_bytes: int) -> PackedProcess:
         """The same as on a card whose libraries' fixed workspaces have another size. That is extrapolated."""
         process = self.at(shape, extra_steps)
-        tensors, is_fixed = process.tensors, self._unpacked_with(extra_steps).is_fixed
+        tensors, is_fixed = process.tensors, self.unpacked(extra_steps).is_fixed
         are_wanted = is_fixed & tensors.recorded_categories.are("workspaces") & (tensors.sizes_bytes == own_bytes)
         tensors = tensors._replace(sizes_bytes=np.where(are_wanted, wanted_bytes, tensors.sizes_bytes))
         return process.with_memory(process.kinds, process.rows, tensors, [EXTRAPOLATED])
 
-    def _unpacked_with(self, extra_steps: int) -> "_Unpacked":
-        if extra_steps not in self._unpacked:
-            self._unpacked[extra_steps] = _Unpacked(self, extra_steps)
-        return self._unpacked[extra_steps]
+    def unpacked(self, extra_steps: int, *, with_layers: bool = True) -> "UnpackedRun":
+        """Without layers, each may be named as the first. That is quicker, and changes no total of memory or time."""
+        key = (extra_steps, with_layers or (extra_steps, True) in self._unpacked)
+        if key not in self._unpacked:
+            self._unpacked[key] = UnpackedRun(self, *key)
+        return self._unpacked[key]
 
     @functools.cached_property
-    def _unpacked(self) -> dict[int, "_Unpacked"]:
+    def _unpacked(self) -> dict[tuple[int, bool], "UnpackedRun"]:
         return {}
 
 
-class _Unpacked:
+class UnpackedRun:
     """What a run's processes share at every shape: all but the sizes of its tensors and the shapes in its calls."""
 
-    def __init__(self, run: ScalableRun, extra_steps: int) -> None:
+    def __init__(self, run: ScalableRun, extra_steps: int, with_layers: bool) -> None:
         self._shapes, self._places = (run.shape, run.twin_shape), run.places
         self._made: dict[Shape, PackedProcess] = {}
         self._lines: list[Any] = _decode_lines(b"\n".join([line for line, _ in run.lines]))
         twins = {index: twin for index, (_, twin) in enumerate(run.lines) if twin}
         self._twins: dict[int, Any] = dict(zip(twins, _decode_lines(b"\n".join(twins.values())), strict=True))
-        self._line_kinds = np.array([KINDS.get(type(each), OTHER) for each in self._lines], np.int8)
+        self._line_kinds = np.fromiter(map(KINDS.get, map(type, self._lines), itertools.repeat(OTHER)), np.int8)
         order, numbers = self._entries(run, extra_steps)
         self._kinds = kinds = self._line_kinds[order]
         # Each event's line, counted among the lines of its kind.
@@ -95,26 +94,27 @@ class _Unpacked:
             ranks[of_kind] = np.arange(len(of_kind))
         lines = ranks[order]
         ops, allocs, tags = (np.flatnonzero(kinds == kind) for kind in (OP, ALLOC, TAG))
-        latest_tensor = np.cumsum(kinds == ALLOC) - 1
-        self._rows = np.where(kinds == OTHER, lines, latest_tensor - numbers * (kinds != ALLOC) * (kinds != TAG))
+        self._rows = (kinds == ALLOC).astype(np.int64).cumsum() - 1  # the latest tensor
+        self._rows -= numbers * ((kinds == FREE) | (kinds == REUSABLE))
+        self._rows[kinds == OTHER] = lines[kinds == OTHER]
+        layers = numbers if with_layers else np.broadcast_to(0, len(numbers))
 
         op_lines, alloc_lines, tag_lines = (self._lines_of(kind) for kind in (OP, ALLOC, TAG))
-        op_rows, op_layers, self._rows[ops] = _distinct_pairs(lines[ops], numbers[ops])
+        op_rows, op_layers, self._rows[ops] = _distinct_pairs(lines[ops], layers[ops])
         rows = lines[allocs]
-        places = [columns.numbers(each.site for each in some) for some in (op_lines, alloc_lines)]
-        sites = self._sites(np.r_[places[0][op_rows], places[1][rows]], np.r_[op_layers, numbers[allocs]])
+        places = [_column(some, "site") for some in (op_lines, alloc_lines)]
+        sites = self._sites(np.r_[places[0][op_rows], places[1][rows]], np.r_[op_layers, layers[allocs]])
         op_sites, tensor_sites = sites[np.arange(len(op_rows))], sites[len(op_rows) + np.arange(len(rows))]
-        distinct = [
-            records.Op(op.call, site.number, op.kernel_launches, op.replayed)
-            for op, site in zip(map(op_lines.__getitem__, op_rows.tolist()), op_sites.tolist(), strict=True)
-        ]
+        calls, launches, replayed = (
+            _column(op_lines, name)[op_rows] for name in ("call", "kernel_launches", "replayed")
+        )
+        fields = (calls, _column(sites.names, "number")[op_sites.codes], launches, replayed.astype(bool))
+        distinct = map(records.Op, *(column.tolist() for column in fields))
         self._operators = Operators(
-            np.fromiter(distinct, object, len(distinct)),
-            columns.numbers(op.call for op in op_lines)[op_rows],
-            {site.number: site for site in sites.names},
+            np.fromiter(distinct, object, len(calls)), calls, {site.number: site for site in sites.names}
         )
 
-        tag_rows, tag_layers, tag_codes = _distinct_pairs(lines[tags], numbers[tags])
+        tag_rows, tag_layers, tag_codes = _distinct_pairs(lines[tags], layers[tags])
         tagged_modules = [
             tag_lines[row].module.replace("\0", str(layer))
             for row, layer in zip(tag_rows.tolist(), tag_layers.tolist(), strict=True)
@@ -130,7 +130,7 @@ class _Unpacked:
             sizes_bytes=columns.sizes([]),
             devices=Labels.of([each.device for each in alloc_lines])[rows],
             streams=Labels.of([each.stream for each in alloc_lines])[rows],
-            optional=columns.numbers(each.optional for each in alloc_lines)[rows],
+            optional=_column(alloc_lines, "optional")[rows],
             sites=tensor_sites,
             recorded_categories=categories[rows],
             recorded_modules=modules[tensor_sites.codes],
@@ -150,6 +150,7 @@ class _Unpacked:
         return self._made[shape]
 
     def sizes_at(self, shape: Shape) -> Column:
+        """The bytes of each allocation that `at` would give."""
         scale = _Scale(*self._shapes, shape)
         return columns.sizes(columns.sizes([scale(own, twin) for own, twin in self._sizes.names])[self._sizes.codes])
 
@@ -165,8 +166,8 @@ class _Unpacked:
         return list(itertools.compress(self._lines, (self._line_kinds == kind).tolist()))
 
     def _with_twins(self, kind: int) -> list[tuple[Any, Any]]:
-        indices = np.flatnonzero(self._line_kinds == kind).tolist()
-        return [(own := self._lines[index], self._twins.get(index, own)) for index in indices]
+        indices, own = np.flatnonzero(self._line_kinds == kind).tolist(), self._lines_of(kind)
+        return list(zip(own, map(self._twins.get, indices, own), strict=True))
 
     def _sites(self, places: Column, layers: Column) -> Labels[records.Site]:
         layers, places, codes = _distinct_pairs(layers, places)
@@ -176,6 +177,10 @@ class _Unpacked:
             number = layer * len(self._places) + place
             sites.append(records.Site(number, phase, module.replace("\0", str(layer)), line, ""))
         return Labels(sites, codes)
+
+
+def _column(some: Iterable[Record], field: str) -> Column:
+    return columns.numbers(map(operator.attrgetter(field), some))
 
 
 def _distinct_pairs(firsts: Column, seconds: Column) -> tuple[Column, Column, Column]:

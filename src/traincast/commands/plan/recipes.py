@@ -1,25 +1,38 @@
 """The time and cost of each usual way to train a model, on the card where it is cheapest."""
 
+import itertools
 import math
-from collections.abc import Iterator
 
 from traincast.commands.plan.card_groups import CardGroup
 from traincast.commands.plan.length import step_input_of
 from traincast.commands.plan.options import HOUR_SECONDS
 from traincast.commands.plan.question import PlanQuestion
-from traincast.jobs.recipes import Recipes
+from traincast.jobs.recipes import LazyRecipe, Recipes
 from traincast.jobs.runner import Runner
-from traincast.results.plan import PlanResult, RecipePlan
+from traincast.results.plan import Option, PlanResult, RecipePlan
 from traincast.verdict.capture import Target
+
+_Candidate = tuple[LazyRecipe, Option]
 
 
 def plans_of(runner: Runner, result: PlanResult, question: PlanQuestion, group: CardGroup) -> tuple[RecipePlan, ...]:
     """A way that fits none of the single cards, or none within the limits, is left out."""
-    cheapest: dict[str, RecipePlan] = {}
-    for plan in sorted(_on_each_card(runner, result, question, _samples(question, group)), key=_rank):
-        if _is_within_limits(plan, question):
-            cheapest.setdefault(plan.recipe.method, plan)
-    return tuple(cheapest[method] for method in ("full", "lora", "qlora") if method in cheapest)
+    options = {
+        each.gpu: each for each in (*result.options, *result.excluded) if each.gpu_count == 1 and each.has_kernels
+    }
+    if not options:
+        return ()
+    cards = {card.id: card for card in question.cards}
+    recipes = Recipes(runner, [cards[gpu] for gpu in options], question.set_ups[0].host)
+    candidates = [
+        (recipe, option) for gpu, option in options.items() for recipe in recipes.lazily_on(Target(cards[gpu]))
+    ]
+    samples = _samples(question, group)
+    plans = (
+        _cheapest([each for each in candidates if each[0].method == method and each[0].batch], samples, question)
+        for method in ("full", "lora", "qlora")
+    )
+    return tuple(filter(None, plans))
 
 
 def _samples(question: PlanQuestion, group: CardGroup) -> int:
@@ -29,32 +42,35 @@ def _samples(question: PlanQuestion, group: CardGroup) -> int:
     return question.runs * (length.samples or math.ceil(length.in_steps(step_input) * step_input.useful_samples))
 
 
-def _on_each_card(runner: Runner, result: PlanResult, question: PlanQuestion, samples: int) -> Iterator[RecipePlan]:
-    cards = {card.id: card for card in question.cards}
-    options = [each for each in (*result.options, *result.excluded) if each.gpu_count == 1 and each.has_kernels]
-    if not options:
-        return
-    recipes = Recipes(runner, [cards[option.gpu] for option in options], question.set_ups[0].host)
-    for option in options:
-        for recipe in recipes.on(Target(cards[option.gpu])):
-            if recipe.samples_per_second:
-                seconds = samples / recipe.samples_per_second
-                cost_usd = None if option.usd_per_hour is None else option.usd_per_hour * seconds / HOUR_SECONDS
-                yield RecipePlan(
-                    recipe=recipe,
-                    gpu=option.gpu,
-                    gpu_name=option.gpu_name,
-                    samples=samples,
-                    total_seconds=seconds,
-                    cost_usd=cost_usd,
-                )
+def _cheapest(candidates: list[_Candidate], samples: int, question: PlanQuestion) -> RecipePlan | None:
+    """Cards with room to spare come first, and then those with a price. The others are timed only if none will do."""
+    for _, alike in itertools.groupby(sorted(candidates, key=_tier), _tier):
+        timed = ((*_cost_and_seconds(*each, samples), each) for each in alike)
+        if within := [each for each in timed if _is_within_limits(*each[:2], question)]:
+            cost_usd, seconds, (recipe, option) = min(within, key=lambda each: (each[0] or 0, each[1]))
+            return RecipePlan(
+                recipe=recipe.whole(),
+                gpu=option.gpu,
+                gpu_name=option.gpu_name,
+                samples=samples,
+                total_seconds=seconds,
+                cost_usd=cost_usd,
+            )
+    return None
 
 
-def _rank(plan: RecipePlan) -> tuple[bool, float, float]:
-    return plan.recipe.verdict != "fits", math.inf if plan.cost_usd is None else plan.cost_usd, plan.total_seconds
+def _tier(candidate: _Candidate) -> tuple[bool, bool]:
+    recipe, option = candidate
+    return recipe.verdict != "fits", option.usd_per_hour is None
 
 
-def _is_within_limits(plan: RecipePlan, question: PlanQuestion) -> bool:
-    if question.budget_usd is not None and (plan.cost_usd is None or plan.cost_usd > question.budget_usd):
+def _cost_and_seconds(recipe: LazyRecipe, option: Option, samples: int) -> tuple[float | None, float]:
+    assert recipe.samples_per_second
+    seconds = samples / recipe.samples_per_second
+    return None if option.usd_per_hour is None else option.usd_per_hour * seconds / HOUR_SECONDS, seconds
+
+
+def _is_within_limits(cost_usd: float | None, seconds: float, question: PlanQuestion) -> bool:
+    if question.budget_usd is not None and (cost_usd is None or cost_usd > question.budget_usd):
         return False
-    return question.deadline_seconds is None or plan.total_seconds <= question.deadline_seconds
+    return question.deadline_seconds is None or seconds <= question.deadline_seconds

@@ -9,7 +9,7 @@ from traincast.errors import InputError
 from traincast.hardware.card import Card
 from traincast.hardware.catalogue import find_card, is_as_shipped
 from traincast.hardware.overhead import blas_workspace_bytes
-from traincast.jobs.batch_tables import BatchTable, Tabulator
+from traincast.jobs.batch_tables import BatchTable, RetimedTable, Tabulator
 from traincast.jobs.shipped import archive
 from traincast.jobs.shipped.settings import FAMILY_CARDS, LENGTHS, SHIPPED, TABLES, Shipped
 from traincast.results.caveats import define
@@ -58,13 +58,10 @@ def table_for(request: Request, cards: Sequence[Card], host: str | None) -> Batc
         return None
     length = _length(shipped, request)
     table = archive.table_in(TABLES, shipped.name, request.card.id, length)
-    if (
-        table
-        and not (host or calibration.load())
-        and all(is_as_shipped(card) and card.id in table.pass_microseconds for card in cards)
-    ):
-        return table
-    return tabulator_of(shipped, request.card).table(length, host)
+    tabulator = functools.partial(tabulator_of, shipped, request.card)
+    if not (table and all(is_as_shipped(card) and card.id in table.pass_microseconds for card in cards)):
+        return tabulator().table(length, host)
+    return RetimedTable(table, tabulator, length, host) if host or calibration.load() else table
 
 
 def tabulator_of(shipped: Shipped, run_on: Card) -> Tabulator:
