@@ -54,8 +54,12 @@ class Schedule:
         self._keys: dict[_Key, int] = collections.defaultdict(itertools.count().__next__)
 
         def numbered(some: Iterable[Record]) -> list[int]:
-            keys, ops = self._keys, (each for each in some if type(each) is records.Op)
-            return [keys[op.call, op.kernel_launches, op.replayed, op.site in updating] for op in ops]
+            keys = self._keys
+            return [
+                keys[op.call, op.kernel_launches, op.replayed, op.site in updating]
+                for op in some
+                if type(op) is records.Op
+            ]
 
         self._step_count, self._blocks = len(steps), [(numbered(itertools.chain.from_iterable(steps)), 1)]
         self._blocks += [(numbered(block), times) for step in steps for block, times in _skipped_work(step)]
@@ -105,7 +109,7 @@ _Tally = tuple[tuple[int, int], ...]  # the number of a key, and how often it co
 def _skipped_work(step: Sequence[Record]) -> list[tuple[list[records.Op], int]]:
     """Each run of operators that stands for others, with how many of those there are."""
     blocks: list[tuple[list[records.Op], int]] = [([], 0)]
-    for record in step:
+    for record in step if records.Repeat in map(type, step) else ():
         if type(record) is records.Op:
             blocks[-1][0].append(record)
         elif type(record) is records.Repeat:

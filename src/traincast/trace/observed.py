@@ -24,7 +24,7 @@ def observe(process: Process) -> Observed:
     optimizers = {each.number: each for each in process.all(records.Optimizer)}.values()  # as each last was
     weights = sum((collections.Counter(each.parameter_counts) for each in optimizers), collections.Counter[str]())
     names = [f"{each.name} ({each.variant})" if each.variant else each.name for each in optimizers]
-    torch, backward_calls = process.last(records.Torch), _backward_calls(process)
+    torch, backward_calls = process.last(records.Torch), [process.calls[each] for each in process.backward_calls()]
     return Observed(
         input_shapes=_largest_inputs(process),
         precision=_commonest_precision(_backward_elements(backward_calls)),
@@ -205,11 +205,6 @@ def _largest_inputs(process: Process) -> list[list[int]]:
 
 def _tensors(items: list[Any]) -> list[dict[str, Any]]:
     return [item for item in items if isinstance(item, dict)]
-
-
-def _backward_calls(process: Process) -> list[records.Call]:
-    backward = {number for number, site in process.sites.items() if site.phase == "backward"}
-    return [process.calls[number] for number in {op.call for op in process.distinct_operators() if op.site in backward}]
 
 
 def _recomputes(process: Process, backward_calls: list[records.Call]) -> bool | None:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from traincast.trace import records
-from traincast.trace.columns import Column, Labels
-from traincast.trace.records import Op, Record
+from traincast.trace.columns import Column, Labels, numbers
+from traincast.trace.records import Record
 from traincast.trace.run import Process, R
 
 OTHER, OP, ALLOC, FREE, REUSABLE, TAG = range(6)
@@ -35,9 +35,26 @@ class Tensors(NamedTuple):
 class Operators:
     """The distinct operators, and their places."""
 
-    distinct: Column  # of records
     calls: Column  # the number of each one's call
-    sites: dict[int, records.Site]
+    sites: Labels[records.Site]  # which names the allocations' sites too
+    kernel_launches: Column
+    replayed: Column
+
+    @functools.cached_property
+    def distinct(self) -> Column:
+        """Their records."""
+        sites = numbers(site.number for site in self.sites.names)[self.sites.codes]
+        fields = (self.calls, sites, self.kernel_launches, self.replayed.astype(bool))
+        return np.fromiter(map(records.Op, *(column.tolist() for column in fields)), object, len(sites))
+
+    @functools.cached_property
+    def sites_by_number(self) -> dict[int, records.Site]:
+        return {site.number: site for site in self.sites.names}
+
+    @functools.cached_property
+    def backward_calls(self) -> set[int]:
+        is_backward = np.array([site.phase == "backward" for site in self.sites.names], bool)
+        return set(self.calls[is_backward[self.sites.codes]].tolist())
 
 
 class PackedProcess(Process):
@@ -53,7 +70,7 @@ class PackedProcess(Process):
     ) -> None:
         """Each event has a kind, and a row in the operators, the tensors or the other records, as its kind says."""
         self.kinds, self.rows, self.tensors, self.operators, self.others = kinds, rows, tensors, operators, others
-        self.sites, self.calls, self._notes = operators.sites, calls, notes
+        self.sites, self.calls, self._notes = operators.sites_by_number, calls, notes
         self._like: PackedProcess | None = None
 
     def with_memory(
@@ -93,8 +110,8 @@ class PackedProcess(Process):
             return found
         return super().all(kind)
 
-    def distinct_operators(self) -> list[Op]:
-        return list(self.operators.distinct.tolist())
+    def backward_calls(self) -> set[int]:
+        return self.operators.backward_calls
 
     def _events(self) -> Iterator[Record]:
         operators, tensors = self.operators.distinct.tolist(), self.tensors

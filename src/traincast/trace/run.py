@@ -11,7 +11,7 @@ import msgspec
 
 from traincast.errors import InputError
 from traincast.trace import records
-from traincast.trace.records import Backends, Call, Op, Record, Site
+from traincast.trace.records import Backends, Call, Record, Site
 from traincast.trace.request import Request
 
 R = TypeVar("R")
@@ -110,9 +110,10 @@ class Process:
                 self._by_kind[kind] = [each for each in self.outline if type(each) is kind]
         return self._by_kind[kind]
 
-    def distinct_operators(self) -> list[Op]:
-        """Each at least once."""
-        return self.all(records.Op)
+    def backward_calls(self) -> set[int]:
+        """The numbers of the calls that a backward pass made."""
+        backward = {number for number, site in self.sites.items() if site.phase == "backward"}
+        return {op.call for op in self.all(records.Op) if op.site in backward}
 
     def last(self, kind: type[R]) -> R | None:
         return self.all(kind)[-1] if self.all(kind) else None

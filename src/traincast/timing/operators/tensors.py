@@ -1,5 +1,7 @@
 """An operator's call, with its tensors as the pricing rules want to see them."""
 
+import functools
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -27,8 +29,7 @@ class Tensor(msgspec.Struct, frozen=True):
     @property
     def bytes(self) -> int:
         """The bytes that reading it moves. An axis that is only broadcast is read once."""
-        sizes = (size for size, stride in zip(self.shape, self.strides, strict=True) if stride)
-        return self.item_bytes * math.prod(sizes)
+        return self.item_bytes * math.prod(itertools.compress(self.shape, self.strides))
 
     @property
     def order(self) -> list[int]:
@@ -83,10 +84,14 @@ class Invocation:
 
 def _with_tensors(item: Any) -> Any:
     if isinstance(item, dict):
-        bits = re.search(r"\d+", item["dtype"])
-        item_bytes = max(1, int(bits[0]) // 8) if bits else 1
-        return Tensor(item["dtype"], item["shape"], item["strides"], item["gpu"], item_bytes)
-    return [_with_tensors(each) for each in item] if isinstance(item, list) else item
+        return Tensor(item["dtype"], item["shape"], item["strides"], item["gpu"], _item_bytes(item["dtype"]))
+    return list(map(_with_tensors, item)) if isinstance(item, list) else item
+
+
+@functools.lru_cache
+def _item_bytes(dtype: str) -> int:
+    bits = re.search(r"\d+", dtype)
+    return max(1, int(bits[0]) // 8) if bits else 1
 
 
 def _tensors_in(items: list[Any]) -> Iterator[Tensor]:
