@@ -12,6 +12,7 @@ from traincast.hardware.card import Card
 
 Words = frozenset[str]
 
+_AS_WRITTEN = r"\g<0>"
 # Each pattern, tried in this order, and the word that it stands for. None drops it.
 _SPELLINGS: dict[str, str | None] = {
     r"nvidia|geforce|tesla|gpu|generation|edition|graphics|card|tensor core|\((?:r|tm)\)": None,
@@ -20,12 +21,12 @@ _SPELLINGS: dict[str, str | None] = {
     r"max ?q": "maxq",
     r"pci ?e(?:xpress)?": "pcie",
     r"sxm[456]?(?!\d)|sxm(?=\d\d)": "sxm",
-    r"(?:rtx|gtx|quadro|titan|ti|pro|ada)": r"\g<0>",
+    r"(?:rtx|gtx|quadro|titan|ti|pro|ada)": _AS_WRITTEN,
     r"mig": "mig",
     r"([1-7])g (\d{1,3}) ?gb": r"\1g.\2gb",  # a MIG profile
     r"(\d{1,3}) ?(?:gib|gb|g)(?![a-z])": r"\1gb",
     r"(gh|gb|[abhlptv]) ?(\d{1,4})(?!\d| ?gi?b)": r"\1\2",
-    r"(?:sxm|hbm)\de?|\d{1,4}|[^\W\d]+": r"\g<0>",
+    r"(?:sxm|hbm)\de?|\d{1,4}|[^\W\d]+": _AS_WRITTEN,
 }
 _PATTERNS = [(re.compile(pattern), word) for pattern, word in _SPELLINGS.items()]
 _MODEL = re.compile(r"[a-z]{0,2}\d+")
@@ -43,7 +44,7 @@ def words(text: str) -> Words:
         for pattern, word in _PATTERNS:
             if match := pattern.match(text, position):
                 if word:
-                    found.add(match.expand(word))
+                    found.add(match[0] if word == _AS_WRITTEN else match.expand(word))
                 position = match.end()
                 break
         else:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from traincast.errors import CommandFailedError, InputError, UnsupportedError
 from traincast.hardware.card import Card
 from traincast.jobs import lever_names, shipped
-from traincast.jobs.batch_tables import BatchTable, Tabulator
+from traincast.jobs.batch_tables import BatchTable
 from traincast.jobs.job import Job
 from traincast.jobs.runner import Runner
+from traincast.jobs.tabulator import Tabulator
 from traincast.jobs.variants import AS_IT_IS
 from traincast.results.fixes import Recipe, Verdict
 from traincast.trace.scalable import ScalableRun, Shape
@@ -42,7 +43,7 @@ class LazyRecipe:
     @functools.cached_property
     def verdict(self) -> Verdict:
         capacity_bytes = self.target.card.capacity_bytes
-        if self.table.needs_more(0, capacity_bytes - self._overhead_bytes):
+        if self.table.lasting_bytes > capacity_bytes or self.table.needs_more(0, capacity_bytes - self._overhead_bytes):
             return "does_not_fit"
         return "tight" if self.table.needs_more(0, safe_bytes(capacity_bytes) - self._overhead_bytes) else "fits"
 

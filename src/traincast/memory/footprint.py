@@ -1,9 +1,18 @@
 """What one process takes of the room that it is given, and the least room that it would do with."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from traincast.memory.replay import GRANULE_BYTES, UNLIMITED, Replay, least_possible_bytes, replay, smallest_passing
+from traincast.memory.replay import (
+    GRANULE_BYTES,
+    UNLIMITED,
+    Replay,
+    bisection,
+    least_possible_bytes,
+    replay,
+    smallest_passing,
+)
 from traincast.memory.timeline import MemoryTimeline
 
 
@@ -29,11 +38,6 @@ class Footprints:
     def min_bytes(self) -> int:
         return least_possible_bytes(self.timeline)
 
-    @property
-    def max_bytes(self) -> int:
-        """What the allocator's model takes if nothing holds it back. It needs no more."""
-        return self._unlimited.peak_reserved_bytes
-
     @functools.cached_property
     def _unlimited(self) -> Replay:
         return replay(self.timeline, UNLIMITED, self._captured_card_bytes)
@@ -42,24 +46,48 @@ class Footprints:
         """The footprint in this much room. If the job does not fit, its peaks are those in the least room that does."""
         if not self._unlimited.matches_torch:
             return self._as_torch_counted(room_bytes)
-        if not any(settings.expandable for settings in self.timeline.settings):
-            card_bytes = self._captured_card_bytes  # the card's own size only lays out expandable segments
-        room_bytes = max(self.min_bytes - 1, min(room_bytes, self._unlimited.peak_reserved_bytes))
-        key = (room_bytes // GRANULE_BYTES * GRANULE_BYTES, card_bytes)
-        if key not in self._found:
+        if (key := self._limits(room_bytes, card_bytes)) not in self._found:
             self._found[key] = self._replayed(*key)
         return self._found[key]
 
+    def bounds_on_least(self) -> Iterator[tuple[int, int]]:
+        """Ever closer bounds on the need in no room at all, and then the need twice. Each takes a replay."""
+        min_bytes, card_bytes = self.min_bytes, self._captured_card_bytes
+        yield min_bytes, UNLIMITED
+        if self._unlimited.matches_torch:
+            for failing_bytes, passing in bisection(self.timeline, min_bytes - 1, self._unlimited, card_bytes):
+                yield max(min_bytes, failing_bytes), passing.peak_reserved_bytes
+        needed_bytes = self.within(0, card_bytes).needed_bytes
+        yield needed_bytes, needed_bytes
+
+    def passes(self, room_bytes: int, card_bytes: int) -> bool | None:
+        """As `within` says, without the search for the least room."""
+        if not self._unlimited.matches_torch:
+            return self._as_torch_counted(room_bytes).passed
+        return self._passing(*self._limits(room_bytes, card_bytes)) is not None
+
+    def _limits(self, room_bytes: int, card_bytes: int) -> tuple[int, int]:
+        """A room and a card's size that give the same replays, and that many cards share."""
+        if not any(settings.expandable for settings in self.timeline.settings):
+            card_bytes = self._captured_card_bytes  # the card's own size only lays out expandable segments
+        room_bytes = max(self.min_bytes - 1, min(room_bytes, self._unlimited.peak_reserved_bytes))
+        return room_bytes // GRANULE_BYTES * GRANULE_BYTES, card_bytes
+
+    def _passing(self, room_bytes: int, card_bytes: int) -> Replay | None:
+        if self._unlimited.peak_reserved_bytes <= room_bytes:
+            return self._unlimited
+        attempt = replay(self.timeline, room_bytes, card_bytes) if room_bytes >= self.min_bytes else None
+        return attempt if attempt and attempt.passed else None
+
     def _replayed(self, room_bytes: int, card_bytes: int) -> Footprint:
-        timeline, unlimited = self.timeline, self._unlimited
-        here = unlimited if unlimited.peak_reserved_bytes <= room_bytes else replay(timeline, room_bytes, card_bytes)
-        if here.passed:
+        timeline, here = self.timeline, self._passing(room_bytes, card_bytes)
+        if here:
             smallest = smallest_passing(timeline, self.min_bytes - 1, here, card_bytes)
         else:
-            smallest = smallest_passing(timeline, room_bytes, unlimited, card_bytes)
-        shown = here if here.passed else smallest
+            smallest = smallest_passing(timeline, room_bytes, self._unlimited, card_bytes)
+        shown = here or smallest
         return Footprint(
-            passed=here.passed,
+            passed=here is not None,
             peak_allocated_bytes=shown.peak_allocated_bytes,
             peak_reserved_bytes=shown.peak_reserved_bytes,
             needed_bytes=smallest.peak_reserved_bytes,

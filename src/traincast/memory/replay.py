@@ -2,6 +2,7 @@
 
 import sys
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -123,7 +124,16 @@ def replay_in_python(timeline: MemoryTimeline, limit_bytes: int, card_bytes: int
 
 def smallest_passing(timeline: MemoryTimeline, failing_bytes: int, passing: Replay, card_bytes: int) -> Replay:
     """The passing replay with the least memory, by bisection between a limit that fails and a replay that passed."""
+    *_, (_, smallest) = bisection(timeline, failing_bytes, passing, card_bytes)
+    return smallest
+
+
+def bisection(
+    timeline: MemoryTimeline, failing_bytes: int, passing: Replay, card_bytes: int
+) -> Iterator[tuple[int, Replay]]:
+    """Each stage of that search: a limit that fails, and the smallest replay so far that passed."""
     low = failing_bytes // GRANULE_BYTES
+    yield low * GRANULE_BYTES, passing
     while (high := passing.peak_reserved_bytes // GRANULE_BYTES) > low + 1:
         middle = (low + high) // 2
         attempt = replay(timeline, middle * GRANULE_BYTES, card_bytes)
@@ -131,7 +141,7 @@ def smallest_passing(timeline: MemoryTimeline, failing_bytes: int, passing: Repl
             passing = attempt
         else:
             low = middle
-    return passing
+        yield low * GRANULE_BYTES, passing
 
 
 def least_possible_bytes(timeline: MemoryTimeline) -> int:

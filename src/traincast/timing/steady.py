@@ -4,10 +4,12 @@ import collections
 import itertools
 import statistics
 import weakref
+from collections.abc import Iterator
+from typing import Any
 
 from traincast.trace import observed, records
 from traincast.trace.records import Record
-from traincast.trace.run import Process
+from traincast.trace.run import Process, R
 
 MAX_STEPS = 8
 MAX_OPERATORS = 100_000
@@ -119,13 +121,20 @@ def _ends(unsteered: list[Record]) -> list[int]:
     With several optimizers, a step is one round of them all: it ends where the rarest updates.
     """
     updates = collections.defaultdict(list)
-    for position, record in enumerate(unsteered):
-        if type(record) is records.Update:
-            updates[record.optimizer].append(position)
+    for position, update in _numbered(records.Update, unsteered):
+        updates[update.optimizer].append(position)
     if not updates:
-        return [position for position, record in enumerate(unsteered) if type(record) is records.Backward]
+        return [position for position, _ in _numbered(records.Backward, unsteered)]
     repeated = [positions for positions in updates.values() if len(positions) > 1]
     return min(repeated, key=lambda positions: (len(positions), -positions[-1]), default=[])
+
+
+def _numbered(kind: type[R], among: list[Any]) -> Iterator[tuple[int, R]]:
+    """The records of a rare kind, with their positions."""
+    kinds, position = list(map(type, among)), -1
+    for _ in range(kinds.count(kind)):
+        position = kinds.index(kind, position + 1)
+        yield position, among[position]
 
 
 def _replays_graph(step: list[Record]) -> bool:

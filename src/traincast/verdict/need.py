@@ -74,6 +74,14 @@ def need_of(capture: Capture, target: Target, projection: str = "ddp") -> Need:
     return _with_leak(_with_evaluation(need, target), target)
 
 
+def plainly_fits(capture: Capture, target: Target) -> bool | None:
+    """What `need_of` would say of whether it fits, if one replay can tell. Otherwise None."""
+    is_on_one_card = max(target.gpu_count, capture.trace.request.gpu_count) == 1
+    if not is_on_one_card or capture.is_cut_short or capture.evaluation_growth or capture.leak_bytes_per_step:
+        return None
+    return capture.footprints.passes(capture.room_bytes(target), target.card.capacity_bytes)
+
+
 def error_bytes(needed_bytes: float) -> int:
     """How much more or less than this a real card may need."""
     return round(needed_bytes * _ERROR_SHARE) + _ERROR_BYTES

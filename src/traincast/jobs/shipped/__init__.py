@@ -9,9 +9,10 @@ from traincast.errors import InputError
 from traincast.hardware.card import Card
 from traincast.hardware.catalogue import find_card, is_as_shipped
 from traincast.hardware.overhead import blas_workspace_bytes
-from traincast.jobs.batch_tables import BatchTable, RetimedTable, Tabulator
+from traincast.jobs.batch_tables import BatchTable
 from traincast.jobs.shipped import archive
-from traincast.jobs.shipped.settings import FAMILY_CARDS, LENGTHS, SHIPPED, TABLES, Shipped
+from traincast.jobs.shipped.settings import FAMILY_CARDS, LENGTHS, SHIPPED, TABLES, USUAL_LENGTHS, Shipped
+from traincast.jobs.tabulator import LazyTable, RetimedTable, Tabulator
 from traincast.results.caveats import define
 from traincast.timing import calibration
 from traincast.trace import column_sums
@@ -60,7 +61,8 @@ def table_for(request: Request, cards: Sequence[Card], host: str | None) -> Batc
     table = archive.table_in(TABLES, shipped.name, request.card.id, length)
     tabulator = functools.partial(tabulator_of, shipped, request.card)
     if not (table and all(is_as_shipped(card) and card.id in table.pass_microseconds for card in cards)):
-        return tabulator().table(length, host)
+        like = table or archive.table_in(TABLES, shipped.name, request.card.id, USUAL_LENGTHS[0])
+        return LazyTable(tabulator, length, host, like.lasting_bytes if like else 0)
     return RetimedTable(table, tabulator, length, host) if host or calibration.load() else table
 
 

@@ -45,7 +45,7 @@ def _largest(largest: Largest | None) -> str:
 def _search_result(cell: Cell) -> str:
     if cell.largest:
         return f"{cell.largest.name} {_largest(cell.largest)}"
-    return "" if cell.max_batch is None else f"batch {cell.max_batch or 'none'}"
+    return "" if cell.max_batch is None else f"batch {cell.max_batch}" if cell.max_batch else "none"
 
 
 def _list(cells: Sequence[Cell]) -> Table:
