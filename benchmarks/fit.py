@@ -5,7 +5,6 @@ python benchmarks/fit.py [--cpu] [GROUP]...
 
 import argparse
 import compileall
-import functools
 import json
 import os
 import subprocess
@@ -60,21 +59,20 @@ def script(name: str, *arguments: object) -> tuple[str, ...]:
     return sys.executable, str(Path(__file__).with_name("trainers") / f"{name}.py"), *map(str, arguments)
 
 
-@functools.cache
-def floor_seconds(*command: str) -> float:
-    return min(cost_of(*command).seconds for _ in range(2))  # the first may have to compile, or to read the disk
+def best_of(*commands: tuple[str, ...]) -> list[Cost]:
+    """The quickest run of each. They take turns, as a shared machine's speed drifts by a tenth or more."""
+    rounds = [[cost_of(*command) for command in commands] for _ in range(options.repeats)]
+    return [min(costs) for costs in zip(*rounds, strict=True)]
 
 
-@functools.cache
-def fit_on(name: str) -> Cost:
-    return cost_of(*FIT, "--", *script(name, "train"))
+def fit_on(name: str, *arguments: object) -> tuple[str, ...]:
+    return *FIT, "--", *script(name, "train", *arguments)
 
 
-def over_imports(what: str, cost: Cost, imports: tuple[str, ...], target: float) -> bool:
-    floor = floor_seconds(*imports)
-    return report(
-        f"{what}: {cost.seconds:.1f} s over {floor:.1f} s, {cost.peak_gb:.1f} GB", cost.seconds / floor, target, "x"
-    )
+def over_imports(what: str, command: tuple[str, ...], imports: tuple[str, ...], target: float) -> bool:
+    cost, floor = best_of(command, imports)
+    figures = f"{cost.seconds:.1f} s over {floor.seconds:.1f} s, {cost.peak_gb:.1f} GB"
+    return report(f"{what}: {figures}", cost.seconds / floor.seconds, target, "x")
 
 
 def fits() -> list[bool]:
@@ -92,7 +90,7 @@ def searches() -> list[bool]:
         "catalogue plan": (("plan", "--batch", "8", "--steps", "1k"), 3.5),
     }
     return [
-        over_imports(what, cost_of(*TRAINCAST, *words, *bert), script("bert_base", "imports"), target)
+        over_imports(what, (*TRAINCAST, *words, *bert), script("bert_base", "imports"), target)
         for what, (words, target) in commands.items()
     ]
 
@@ -110,16 +108,13 @@ def workloads() -> list[bool]:
             "nndetection": (("--workload", "nndetection"), imports("nndetection.__main__"), 4),
             "70B fine-tune": (("--model", str(config), "--batch", "8"), llama, 2.5),
         }
-        return [
-            over_imports(what, cost_of(*FIT, *words), floor, target)
-            for what, (words, floor, target) in commands.items()
-        ]
+        return [over_imports(what, (*FIT, *words), floor, target) for what, (words, floor, target) in commands.items()]
 
 
 def memtracker() -> list[bool]:
     met = []
     for name in ("bert_base", "resnet_50", "llama_7b"):
-        ours = fit_on(name).seconds
+        ours = cost_of(*fit_on(name)).seconds
         # It would take minutes on the Llama.
         theirs = cost_of(*script(name, "memtracker"), max_seconds=ours * (6 if options.cpu else 3))
         shown = f"{'more than ' if theirs.was_stopped else ''}{theirs.seconds:.1f} s"
@@ -130,7 +125,7 @@ def memtracker() -> list[bool]:
 def growth() -> list[bool]:
     met = []
     for size, small in {"layers": 24, "steps": 1000, "accumulation": 16}.items():
-        before, after = (cost_of(*FIT, "--", *script("stack", "train", f"--{size}", n)) for n in (small, 10 * small))
+        before, after = best_of(*(fit_on("stack", f"--{size}", n) for n in (small, 10 * small)))
         what = f"{size} from {small} to {10 * small}"
         met.append(
             report(f"{what}: {after.seconds:.1f} s over {before.seconds:.1f} s", after.seconds / before.seconds, 3, "x")
@@ -140,7 +135,7 @@ def growth() -> list[bool]:
 
 
 def start() -> list[bool]:
-    return [report("gpus", floor_seconds(*TRAINCAST, "gpus"), 0.4, "s")]
+    return [report("gpus", best_of((*TRAINCAST, "gpus"))[0].seconds, 0.4, "s")]
 
 
 GROUPS = {group.__name__: group for group in (start, fits, searches, workloads, memtracker, growth)}
@@ -149,6 +144,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; by default all")
     parser.add_argument("--cpu", action="store_true", help="count CPU seconds over all processes, on a busy machine")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each command, of which the quickest counts")
     options = parser.parse_args()
     if not GROUPS.keys() >= set(options.groups):
         parser.error(f"name any of {', '.join(GROUPS)}")

@@ -28,15 +28,16 @@ QUESTIONS = (
     "plan --steps 1k --workload bert --batch 20",
     "plan --samples 10k --model llama-3.1-8b --set seq_len=3000",
     "plan --samples 10k --model llama-3.1-70b --set seq_len=3000",
+    "plan --samples 10k --model whisper-small --host desktop",
 )
 TARGET_SECONDS = {"fit": 1, "plan": 2}
 DOES_NOT_FIT = 5
 
 
 def seconds(question: str, python: str) -> tuple[float, float]:
-    """On the clock and of CPU, in the better of two."""
+    """On the clock and of CPU, in the best of three."""
     times = []
-    for _ in range(2):
+    for _ in range(3):
         start, cpu_start = time.perf_counter(), sum(os.times()[2:4])
         done = subprocess.run(
             [python, "-m", "traincast", *question.split(), "--shipped"], capture_output=True, text=True

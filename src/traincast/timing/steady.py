@@ -35,7 +35,8 @@ def _find(process: Process) -> list[list[Record]]:
         return cycle
     if rollout_step(process):
         steps = [step for step in steps if not has_rollout(step)] or steps
-    steps = [step for step in steps if records.Evaluation not in map(type, step)] or steps
+    if process.all(records.Evaluation):
+        steps = [step for step in steps if records.Evaluation not in map(type, step)] or steps
     if not steps:
         return []
     steps = _with_full_batches(steps, process)
@@ -108,8 +109,9 @@ def _with_full_batches(steps: list[list[Record]], process: Process) -> list[list
 
     An epoch's last batch may be short, and with few batches to a rank it comes round often.
     """
-    sizes = {loader.batch_size for loader in process.all(records.Loader)}
-    calls = ([each.inputs[0][1] for each in step if type(each) is records.ModelCall and each.inputs] for step in steps)
+    if not (sizes := {loader.batch_size for loader in process.all(records.Loader)}):
+        return steps
+    calls = ([each.inputs[0][1] for _, each in _numbered(records.ModelCall, step) if each.inputs] for step in steps)
     full = [sum(bool(shape) and shape[0] in sizes for shape in shapes) for shapes in calls]
     min_count = max(statistics.median_high(full), 1) if any(full) else 0
     return [step for step, count in zip(steps, full, strict=True) if count >= min_count]
@@ -138,4 +140,4 @@ def _numbered(kind: type[R], among: list[Any]) -> Iterator[tuple[int, R]]:
 
 
 def _replays_graph(step: list[Record]) -> bool:
-    return any(record.replayed for record in step if type(record) is records.Op)
+    return any(map(getattr, step, itertools.repeat("replayed"), itertools.repeat(False)))
