@@ -112,6 +112,7 @@ void traincast_open_scope(long site) {
 }
 
 size_t traincast_close_scope(void) {
+  if (!scope) return 0;  // an interrupted block may be closed by the collector, in another thread
   Scope closed = *scope;
   free(scope), scope = closed.outer;
   return closed.refused_bytes;
