@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from traincast.memory.allocator import Settings
 from traincast.memory.compiled_replay import can_replay
+from traincast.memory.footprint import Footprints
 from traincast.memory.replay import UNLIMITED, block_bytes_in, replay, replay_in_python
 from traincast.memory.timeline import ALLOCATE, CHECK, EMPTY_CACHE, FREE, REUSE, Allocation, MemoryTimeline
 from traincast.trace import records
@@ -55,6 +56,17 @@ def test_a_replay_stands_for_every_limit_from_its_peak_to_its_least_refusal(chan
         assert replay(timeline, limit_bytes, GIB) is first
         assert replay_in_python(timeline, limit_bytes, GIB)[0] == dataclasses.replace(first, limit_bytes=limit_bytes)
     assert first.refused_bytes == UNLIMITED or replay(timeline, first.refused_bytes, GIB) is not first
+
+
+@given(st.randoms(use_true_random=True), st.floats(0.3, 1))
+def test_the_quick_answers_agree_with_the_whole_search(chance, share):
+    timeline = timeline_by(chance)
+    room_bytes = int(share * replay(timeline, UNLIMITED, GIB).peak_reserved_bytes)
+    quick, whole = Footprints(timeline, GIB), Footprints(timeline.resized(timeline.sizes_bytes), GIB)
+    assert quick.passes(room_bytes, GIB) is whole.within(room_bytes, GIB).passed
+    lows, highs = map(list, zip(*quick.bounds_on_least(), strict=True))
+    assert lows + highs[::-1] == sorted(lows + highs)
+    assert lows[-1] == highs[-1] == whole.within(0, GIB).needed_bytes
 
 
 def test_totals_that_differ_from_torchs_are_noticed():

@@ -8,6 +8,8 @@ import pytest
 
 from traincast.hardware.catalogue import find_card
 from traincast.launch import virtual
+from traincast.memory.replay import UNLIMITED, replay
+from traincast.memory.timeline import timeline_of
 from traincast.trace import records
 from traincast.trace.request import Request
 
@@ -53,3 +55,20 @@ def test_the_script_reads_the_same_values_and_gets_the_same_errors(runs):
     assert short == long
     assert short[-2:] == [65, "interrupted"]
     assert any("histc" in each for each in short if isinstance(each, str))
+
+
+@pytest.mark.only_with("pinned-torch")
+def test_a_long_stretch_of_known_calls_is_flushed_on_the_way_and_loses_nothing(python, write):
+    script = write("""
+        import torch
+        x = torch.ones(300, 300, device="cuda")
+        for _ in range(30_000):
+            y = x @ x
+    """)
+    request = Request(command=(python, str(script)), card=find_card("3090"))
+    (process,) = virtual.capture(request, threading.Event()).processes
+    products = [op for op in process.all(records.Op) if process.calls[op.call].name == "aten::mm"]
+    results = [each for each in process.all(records.Alloc) if each.category == "activations"]
+    assert len(products) == len(results) == 30_000
+    assert len(process.all(records.Totals)) == 2
+    assert replay(timeline_of(process), UNLIMITED, request.card.capacity_bytes).matches_torch

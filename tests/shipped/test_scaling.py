@@ -1,5 +1,7 @@
 """A run made larger in its batch, its length and its depth, against the same run written out by its formula."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -70,6 +72,22 @@ def test_any_batch_length_depth_and_number_of_steps_follow_from_three_small_runs
     course = course_of(run(shape, layers, 2 + more_steps))
     assert course_of(scalable.at(shape, more_steps)) == course
     assert course_of(Process(scalable.at(shape, more_steps).text)) == course
+
+
+@given(st.text(), st.integers(1, 300))
+def test_a_calls_sizes_grow_and_its_text_stays_as_it_is(text, batch):
+    def call(batch):
+        text_and_sizes = [text, "%d%s\0", 1.5, True, {"shape": [batch, 7, 3 * batch + 1]}, -batch]
+        return records.Call(0, "aten::mm", text_and_sizes, {"%": batch}, [])
+
+    own, twin = (Process.of([call(each.batch), *run(each, 1).records[1:]]) for each in (Shape(2), Shape(4)))
+    assert ScalableRun.of(paired(own, twin), Shape(2), Shape(4)).at(Shape(batch)).calls == {0: call(batch)}
+
+
+def test_a_run_without_its_layers_differs_only_in_their_names():
+    scalable, shape = ScalableRun.of(paired(run(OWN, 3), run(TWIN, 3)), OWN, TWIN), Shape(7, 300)
+    without = course_of(scalable.unpacked(0, with_layers=False).at(shape))
+    assert without == [(size, re.sub(r"\d", "0", module), live) for size, module, live in course_of(run(shape, 3))]
 
 
 def test_only_the_shape_that_ran_is_not_called_extrapolated():

@@ -11,6 +11,7 @@ from traincast.hardware.catalogue import find_card
 from traincast.jobs.batch_tables import StoredTable
 from traincast.jobs.shipped import archive, tabulator_of
 from traincast.jobs.shipped.settings import SHIPPED, TABLES
+from traincast.jobs.tabulator import RetimedTable
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,25 @@ def test_a_table_that_is_worked_out_as_it_is_read_gives_what_the_whole_one_does(
         lazy = tabulator.table(length)
         assert (batch := lazy.largest_batch(room_bytes)) == whole.largest_batch(room_bytes)
         assert not batch or lazy.samples_per_second(card, batch) == whole.samples_per_second(card, batch)
+
+
+def test_a_stored_table_with_another_host_gives_what_one_from_the_trace_does():
+    setting, card = next(each for each in SHIPPED if each.name == "yolo-yolo11n"), find_card("rtx-3090")
+    stored, whole = archive.table_in(TABLES, setting.name, card.id, 1), tabulator_of(setting, card).table(1, "desktop")
+    retimed = RetimedTable(stored, lambda: tabulator_of(setting, card), 1, "desktop")
+    assert retimed.largest_batch(5 << 30) == whole.largest_batch(5 << 30)
+    assert retimed.samples_per_second(card, 3) == whole.samples_per_second(card, 3) > stored.samples_per_second(card, 3)
+
+
+def test_a_plan_turns_to_a_card_with_no_price_only_when_the_others_miss_the_deadline():
+    def recipe(**limits):
+        job = {"gpu": ["t4", "rtx-5090-laptop"], "model": "yolo11n", "samples": 10**6, "shipped": True}
+        (found,) = traincast.plan(**job, **limits).recipes
+        return found
+
+    priced = recipe()
+    unpriced = recipe(deadline_seconds=0.99 * priced.total_seconds)
+    assert (priced.gpu, unpriced.gpu, unpriced.cost_usd) == ("t4", "rtx-5090-laptop", None)
 
 
 def test_every_recipe_has_its_tables():

@@ -17,16 +17,12 @@ _Candidate = tuple[LazyRecipe, Option]
 
 def plans_of(runner: Runner, result: PlanResult, question: PlanQuestion, group: CardGroup) -> tuple[RecipePlan, ...]:
     """A way that fits none of the single cards, or none within the limits, is left out."""
-    options = {
-        each.gpu: each for each in (*result.options, *result.excluded) if each.gpu_count == 1 and each.has_kernels
-    }
+    options = [each for each in (*result.options, *result.excluded) if each.gpu_count == 1 and each.has_kernels]
     if not options:
         return ()
     cards = {card.id: card for card in question.cards}
-    recipes = Recipes(runner, [cards[gpu] for gpu in options], question.set_ups[0].host)
-    candidates = [
-        (recipe, option) for gpu, option in options.items() for recipe in recipes.lazily_on(Target(cards[gpu]))
-    ]
+    recipes = Recipes(runner, [cards[option.gpu] for option in options], question.set_ups[0].host)
+    candidates = [(recipe, option) for option in options for recipe in recipes.lazily_on(Target(cards[option.gpu]))]
     samples = _samples(question, group)
     plans = (
         _cheapest([each for each in candidates if each[0].method == method and each[0].batch], samples, question)
