@@ -45,14 +45,13 @@ class LazyRecipe:
         capacity_bytes = self.target.card.capacity_bytes
         if self.table.lasting_bytes > capacity_bytes or self.table.needs_more(0, capacity_bytes - self._overhead_bytes):
             return "does_not_fit"
-        return "tight" if self.table.needs_more(0, safe_bytes(capacity_bytes) - self._overhead_bytes) else "fits"
+        return "tight" if self.table.needs_more(0, self._safe_room_bytes) else "fits"
 
     @functools.cached_property
     def batch(self) -> int:
         if self.verdict == "does_not_fit":
             return 0
-        room_bytes = safe_bytes(self.target.card.capacity_bytes) - self._overhead_bytes
-        return rounded_batch(max(1, self.table.largest_batch(room_bytes)))
+        return rounded_batch(max(1, self.table.largest_batch(self._safe_room_bytes)))
 
     @functools.cached_property
     def samples_per_second(self) -> float | None:
@@ -73,6 +72,10 @@ class LazyRecipe:
             batch=self.batch,
             samples_per_second=self.samples_per_second,
         )
+
+    @property
+    def _safe_room_bytes(self) -> int:
+        return safe_bytes(self.target.card.capacity_bytes) - self._overhead_bytes
 
     @functools.cached_property
     def _overhead_bytes(self) -> int:

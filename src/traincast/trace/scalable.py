@@ -110,7 +110,8 @@ class UnpackedRun:
 
     def at(self, shape: Shape) -> PackedProcess:
         if shape not in self._made:
-            tensors, others = self._tensors._replace(sizes_bytes=self.sizes_at(shape)), self._others_at(shape)
+            numbers = self._numbers_at(shape)
+            tensors, others = self._tensors._replace(sizes_bytes=self._sizes(numbers)), self._others(numbers)
             calls = {each.number: each for each in others if type(each) is records.Call}
             notes = [] if shape == self._shapes[0] else [EXTRAPOLATED]
             self._made[shape] = PackedProcess(self._kinds, self._rows, tensors, self._operators, others, calls, notes)
@@ -118,7 +119,10 @@ class UnpackedRun:
 
     def sizes_at(self, shape: Shape) -> Column:
         """The bytes of each allocation that `at` would give."""
-        return columns.sizes(columns.sizes(self._numbers_at(shape))[self._size_pairs])
+        return self._sizes(self._numbers_at(shape))
+
+    def _sizes(self, numbers: list[int]) -> Column:
+        return columns.sizes(columns.sizes(numbers)[self._size_pairs])
 
     def _numbers_at(self, shape: Shape) -> list[int]:
         """What each pair of numbers comes to."""
@@ -136,8 +140,8 @@ class UnpackedRun:
 
         return [own if own == twin else scaled(own, twin) for own, twin in self._packing.pairs]
 
-    def _others_at(self, shape: Shape) -> list[Record]:
-        packing, numbers = self._packing, self._numbers_at(shape)
+    def _others(self, numbers: list[int]) -> list[Record]:
+        packing = self._packing
         text = packing.growing_lines % tuple(map(numbers.__getitem__, packing.growing_numbers.column().tolist()))
         sources = iter(self._fixed_records), iter(_decode_lines(text))
         return [next(sources[grows]) for grows in packing.line_grows]
@@ -146,7 +150,8 @@ class UnpackedRun:
         kinds, lines, _ = found = [each.narrow() for each in self._packing.events]
         if not extra_steps:
             return found
-        is_update = np.array([type(each) is records.Update for each in self._others_at(self._shapes[0])])
+        as_run = self._others([own for own, _ in self._packing.pairs])
+        is_update = np.array([type(each) is records.Update for each in as_run])
         others = np.flatnonzero(kinds == OTHER)
         start = others[is_update[lines[others]]][-2] + 1
         return [np.r_[each, np.tile(each[start:], extra_steps)] for each in found]
